@@ -1,0 +1,68 @@
+# `make` and `make install` install no packages and need no CUDA. The targets in tests/rules.mk
+# (demo, test, lint) install what they need first.
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes $(WERROR)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+
+SHIM := $(BUILD)/lib/libncclwatch.so
+REPORT := $(BUILD)/bin/ncclwatch-report
+
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
+SHIM_OBJECTS := $(call objects,$(wildcard preload/*.c preload/*/*.c preload/*/*.S))
+ANALYZER_OBJECTS := $(call objects,$(wildcard analyzer/*/*.c))
+
+ANALYZER_PACKAGES := glib-2.0 json-c
+package_flags = $(or $(shell $(PKG_CONFIG) $(1) $(2)),$(if $(shell $(PKG_CONFIG) --exists $(2) \
+    && echo found),,$(error missing: $(2). `scripts/install-deps build` installs them)))
+ANALYZER_FLAGS = -Ianalyzer \
+    $(patsubst -I%,-isystem %,$(call package_flags,--cflags,$(ANALYZER_PACKAGES)))
+ANALYZER_LIBS = $(call package_flags,--libs,$(ANALYZER_PACKAGES))
+
+SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden
+# Before glibc 2.34, threads and the loader's functions live in libraries of their own.
+SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+
+.PHONY: all install uninstall clean
+all: $(SHIM) $(REPORT)
+
+$(SHIM): $(SHIM_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,nodelete,-Bsymbolic \
+	    -o $@ $^ $(SHIM_LIBS)
+
+$(REPORT): $(BUILD)/obj/analyzer/report_main.o $(ANALYZER_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(ANALYZER_LIBS)
+
+$(BUILD)/obj/preload/%.o: PART_FLAGS = $(SHIM_FLAGS)
+$(BUILD)/obj/analyzer/%.o: PART_FLAGS = $(ANALYZER_FLAGS)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(PART_FLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.S
+	@mkdir -p $(@D)
+	$(CC) $(CPPFLAGS) -c -o $@ $<
+
+install: all
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib $(SHIM)
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(REPORT)
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch/docs docs/*.md
+	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+
+uninstall:
+	rm -f $(DESTDIR)$(PREFIX)/lib/$(notdir $(SHIM)) $(DESTDIR)$(PREFIX)/bin/$(notdir $(REPORT))
+	rm -rf $(DESTDIR)$(PREFIX)/share/doc/ncclwatch
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/rules.mk
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

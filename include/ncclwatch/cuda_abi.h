@@ -1,0 +1,56 @@
+/* The little of the CUDA driver's ABI that ncclwatch needs.
+ * tests/abi holds these declarations against the real headers. */
+#ifndef NCCLWATCH_CUDA_ABI_H
+#define NCCLWATCH_CUDA_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct CUstream_st *nw_stream;
+typedef struct CUevent_st *nw_event;
+typedef struct CUctx_st *nw_context;
+typedef struct CUgraph_st *nw_graph;
+
+enum {
+    NW_CU_SUCCESS = 0,
+    NW_CU_DEINITIALIZED = 4,
+    NW_CU_NOT_FOUND = 500,
+    NW_CU_NOT_READY = 600,
+    NW_CU_EVENT_DISABLE_TIMING = 2,
+    NW_CU_CAPTURE_STATUS_NONE = 0,
+    NW_CU_CAPTURE_STATUS_ACTIVE = 1,
+    NW_CU_CAPTURE_MODE_RELAXED = 2,
+    NW_CU_LOOKUP_PER_THREAD_STREAM = 2,
+    NW_CU_NODE_TYPE_GRAPH = 4,
+};
+
+#define NW_CU_STREAM_PER_THREAD ((nw_stream)2)
+
+/* The start of CUgraphNodeParams, for a node that holds a child graph. */
+typedef struct {
+    int type;
+    int reserved[3];
+    nw_graph child;
+} nw_graph_node_params;
+
+/* The driver functions that the shim calls: X(field, symbol, parameters). All exist since CUDA
+ * 11.0, except capture_info (11.3), without which NCCL can't be captured either. */
+#define NW_CUDA_FUNCTIONS(X)                                                                  \
+    X(event_create, cuEventCreate, (nw_event *, unsigned))                                    \
+    X(event_record, cuEventRecord, (nw_event, nw_stream))                                     \
+    X(event_query, cuEventQuery, (nw_event))                                                  \
+    X(event_destroy, cuEventDestroy_v2, (nw_event))                                           \
+    X(is_capturing, cuStreamIsCapturing, (nw_stream, unsigned *))                             \
+    X(capture_info, cuStreamGetCaptureInfo_v2,                                                \
+      (nw_stream, unsigned *, uint64_t *, nw_graph *, void *, size_t *))                      \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (unsigned *))                 \
+    X(stream_context, cuStreamGetCtx, (nw_stream, nw_context *))                              \
+    X(current_context, cuCtxGetCurrent, (nw_context *))                                       \
+    X(current_device, cuCtxGetDevice, (int *))                                                \
+    X(push_context, cuCtxPushCurrent_v2, (nw_context))                                        \
+    X(pop_context, cuCtxPopCurrent_v2, (nw_context *))                                        \
+    X(primary_state, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                    \
+    X(primary_retain, cuDevicePrimaryCtxRetain, (nw_context *, int))                          \
+    X(primary_release, cuDevicePrimaryCtxRelease_v2, (int))
+
+#endif

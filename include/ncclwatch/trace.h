@@ -1,0 +1,280 @@
+/* The trace format, the only link between the shim and the analyzer. docs/trace-format.md has
+ * the rules for changing it. Times are CLOCK_MONOTONIC nanoseconds, and 0 means "never". */
+#ifndef NCCLWATCH_TRACE_H
+#define NCCLWATCH_TRACE_H
+
+#include <stdint.h>
+
+#define NW_TRACE_MAGIC "NCCLWTCH"
+#define NW_TRACE_SUFFIX ".nwtrace"
+#define NW_TRACE_VERSION 1
+#define NW_BYTE_ORDER 0x01020304U
+
+#define NW_MILLISECOND UINT64_C(1000000)
+#define NW_SECOND UINT64_C(1000000000)
+#define NW_DEFAULT_DEADLINE (120 * NW_SECOND)
+
+enum nw_section_kind {
+    NW_SECTION_PROCESS = 1,   /* one nw_process */
+    NW_SECTION_FACTS = 2,     /* bytes: "key\0value\0", repeated */
+    NW_SECTION_THREADS = 3,   /* table of nw_thread */
+    NW_SECTION_COMMS = 4,     /* table of nw_comm */
+    NW_SECTION_LANES = 5,     /* table of nw_lane, for lanes that have a peer */
+    NW_SECTION_INCIDENTS = 6, /* log of nw_incident */
+    NW_SECTION_SETUP = 7,     /* log of nw_op: calls that make and end communicators */
+    NW_SECTION_GRAPHS = 8,    /* log of nw_graph_run */
+    NW_SECTION_OPS = 9,       /* log of nw_op: all other calls */
+    NW_SECTION_LIMIT,
+};
+
+/* One cache line each, since every call bumps some section's `used`. */
+struct nw_section {
+    uint32_t kind;
+    uint32_t entry_size;
+    uint64_t offset;
+    uint64_t capacity; /* entries */
+    uint64_t pinned;   /* a log never overwrites its first `pinned` entries; the rest is a ring */
+    uint64_t used;     /* entries ever added; a log's may exceed its capacity */
+    uint64_t reserved[3];
+};
+
+#define NW_MAX_SECTIONS 31
+
+struct nw_header {
+    char magic[8]; /* written last */
+    uint32_t version;
+    uint32_t byte_order;
+    uint64_t file_size;
+    uint32_t section_count;
+    uint32_t reserved[9];
+    struct nw_section sections[NW_MAX_SECTIONS];
+};
+
+enum nw_deadline {
+    NW_DEADLINE_INIT,
+    NW_DEADLINE_COLLECTIVE,
+    NW_DEADLINE_P2P,
+    NW_DEADLINE_OTHER,
+    NW_DEADLINE_COUNT,
+};
+
+enum nw_ending {
+    NW_ENDING_NONE,     /* running, or killed */
+    NW_ENDING_EXIT,     /* the job's own exit, with exit_status */
+    NW_ENDING_DEADLINE, /* NCCLWATCH_ACTION ended it */
+};
+
+/* What the shim knows that it missed. */
+enum nw_gap {
+    NW_GAP_UNKNOWN_COMM = 1 << 0, /* calls on a communicator that has no entry */
+    NW_GAP_NO_WATCHDOG = 1 << 1,  /* its threads could not start */
+    NW_GAP_EXTRA_COPY = 1 << 2,   /* more copies of NCCL than sets of entry points */
+    NW_GAP_DEVICE_API = 1 << 3,   /* kernels may communicate without a host call */
+    NW_GAP_OUT_OF_MEMORY = 1 << 4,
+    NW_GAP_DRIVER_HOOKS = 1 << 5, /* more driver entry points than hooks */
+};
+
+struct nw_process {
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint64_t pid_namespace;
+    uint64_t net_namespace;
+    uint64_t start_ticks; /* field 22 of /proc/PID/stat */
+    char boot_id[40];
+    char host[72];
+    int64_t wall_offset_ns; /* CLOCK_REALTIME minus CLOCK_MONOTONIC */
+    uint64_t opened_ns;
+    uint64_t heartbeat_ns;
+    uint64_t ended_ns;
+    uint32_t ending;
+    int32_t exit_status;
+    uint32_t gaps;
+    uint32_t comms_evicted; /* ended communicators whose entries were reused */
+    uint64_t deadlines_ns[8];
+};
+
+/* A call's arguments. */
+struct nw_args {
+    uint64_t count; /* elements; ranks for an init; calls for a graph launch */
+    int32_t peer;   /* or root; own rank for an init; color for a split */
+    uint16_t call;
+    uint8_t datatype;
+    uint8_t reduction; /* every custom one is NW_NCCL_CUSTOM_REDUCTION */
+};
+
+struct nw_thread {
+    uint32_t tid; /* 0: free */
+    uint32_t comm;
+    uint64_t entered_ns; /* of the open call; 0 between calls */
+    uint64_t busy_ns;    /* when the watchdog last saw it use the CPU */
+    struct nw_args args; /* of the open call, or the last one */
+    uint32_t group_depth;
+    uint32_t reserved[5];
+};
+
+enum nw_lane_kind {
+    NW_LANE_NONE,
+    NW_LANE_COLLECTIVE,
+    NW_LANE_SETUP, /* splits and other barriers on the host */
+    NW_LANE_SEND,
+    NW_LANE_RECV,
+    NW_LANE_SIGNAL,
+    NW_LANE_WAIT_SIGNAL,
+    NW_LANE_LIMIT,
+};
+
+/* A sequence of calls that lines up, position by position, with one on other ranks. */
+struct nw_lane {
+    uint64_t issued; /* the last position; the first is 1 */
+    uint64_t digest; /* of all positions */
+    uint64_t seal;   /* nw_lane_seal() of the two above; exposes a torn or racing update */
+    uint64_t last_launch;
+    uint32_t comm; /* 0: free */
+    int32_t peer;
+    uint8_t kind;
+    uint8_t unordered; /* two threads raced, so the digest means nothing */
+    uint8_t reserved[6];
+};
+
+enum nw_wait_kind {
+    NW_WAIT_HOST, /* inside a call, or polling a non-blocking one */
+    NW_WAIT_GPU,  /* the oldest unfinished launch */
+    NW_WAIT_TEARDOWN,
+    NW_WAIT_COUNT,
+};
+
+enum nw_wait_flag {
+    NW_WAIT_POLLED = 1 << 0,          /* only seen_ns shows that it still lasts */
+    NW_WAIT_QUEUED = 1 << 1,          /* the stream has not reached the launch */
+    NW_WAIT_SEVERAL_STREAMS = 1 << 2, /* only one of the launch's streams is watched */
+    NW_WAIT_FRONT_LOST = 1 << 3,      /* earlier launches may be unfinished too */
+};
+
+struct nw_wait {
+    uint64_t since_ns; /* 0: no wait */
+    uint64_t seen_ns;
+    uint64_t broken_ns; /* it ended by an error or an abort, and stays as evidence */
+    uint64_t position;
+    struct nw_args args;
+    uint32_t deadline;
+    uint32_t flags;
+    /* The watchdog's half, valid while timed_since_ns equals since_ns. */
+    uint64_t timed_since_ns;
+    uint64_t counted_ns; /* waited_ns is as of this time */
+    uint64_t waited_ns;  /* without progress, and without time suspended */
+    uint64_t expired_ns;
+};
+
+struct nw_progress {
+    uint64_t enqueued;
+    uint64_t started;
+    uint64_t completed;
+};
+
+enum nw_comm_state {
+    NW_COMM_CREATING,
+    NW_COMM_READY,
+    NW_COMM_FAILED, /* it never became ready */
+    NW_COMM_FINALIZED,
+    NW_COMM_DESTROYED,
+    NW_COMM_ABORTED,
+};
+
+enum nw_comm_flag {
+    NW_COMM_NONBLOCKING = 1 << 0,
+    NW_COMM_UNTRACKED = 1 << 1,     /* some launch had no marker, and counts as completed */
+    NW_COMM_LANES_DROPPED = 1 << 2, /* a lane with no entry may still have been used */
+    NW_COMM_PLAIN_GRAPHS = 1 << 3,  /* no communicator: one GPU's graphs that hold no NCCL call */
+};
+
+#define NW_CHECKPOINTS 32
+
+struct nw_comm {
+    uint32_t id; /* counts up within the process; 0: free */
+    uint32_t parent_id;
+    uint64_t key;       /* the same on every rank */
+    uint64_t alias_key; /* after a grow: the key that the new ranks know it by */
+    int32_t rank;       /* -1 while unknown, as are size and device */
+    int32_t size;
+    int32_t device;
+    int32_t split_key;
+    uint32_t flags;
+    uint32_t header_version; /* of the nccl.h that the caller was built with, if it showed */
+    uint32_t loose_graphs;   /* graphs that captured its calls and were never instantiated */
+    uint16_t created_by;
+    uint8_t state;
+    uint8_t library; /* N of the facts nccl.N.* */
+    char name[32];
+    uint64_t created_ns;
+    uint64_t ready_ns;
+    uint64_t launched_ns; /* the last launch that NCCL accepted */
+    uint64_t progress_ns; /* the last time a launch was seen to start or complete */
+    uint64_t polled_ns;   /* started and completed are as of this time */
+    uint64_t frozen_ns;   /* an abort or error stopped the counts: aborted kernels "complete" */
+    uint64_t teardown_ns;
+    uint64_t launches_issued;
+    struct nw_progress launches;
+    struct nw_progress collectives;
+    struct nw_lane collective_lane;
+    struct nw_lane setup_lane;
+    struct nw_wait waits[NW_WAIT_COUNT];
+    uint64_t checkpoints[NW_CHECKPOINTS]; /* the collective lane's digest at position 2^i */
+};
+
+#define NW_RESULT_OPEN 0xff
+
+/* Every log entry starts with its number in the log, from 1, which is written last. */
+struct nw_op {
+    uint64_t sequence;
+    uint64_t entered_ns;
+    uint64_t host_ns; /* time inside the call */
+    uint64_t site;    /* the return address */
+    uint64_t stream;
+    uint64_t position; /* its first on the lane; 0 if it takes none */
+    uint64_t digest;   /* the lane's, before this call */
+    uint64_t launch;
+    struct nw_args args;
+    uint32_t comm;
+    uint32_t graph; /* for a graph launch */
+    uint32_t check; /* nw_op_check() */
+    uint8_t thread; /* index in the thread table */
+    uint8_t lane;
+    uint8_t captured;
+    uint8_t result;
+};
+
+/* `repeat` equal calls in a row, on one lane of an instantiated graph. */
+struct nw_graph_run {
+    uint64_t sequence;
+    struct nw_args args;
+    uint32_t graph;
+    uint32_t comm;
+    uint32_t offset; /* calls of this graph before it on the lane */
+    uint32_t repeat;
+};
+
+enum nw_incident_kind {
+    NW_INCIDENT_STALL = 1,
+    NW_INCIDENT_RECOVERY = 2,
+    NW_INCIDENT_NCCL_ERROR = 3,
+    NW_INCIDENT_CUDA_ERROR = 4,
+};
+
+struct nw_incident {
+    uint64_t sequence;
+    uint64_t time_ns;
+    uint64_t waited_ns;
+    uint64_t position;
+    struct nw_args args;
+    uint32_t comm;
+    uint16_t kind;
+    uint16_t result;
+    char text[456];
+};
+
+_Static_assert(sizeof(struct nw_header) == 2048, "released layout");
+_Static_assert(sizeof(struct nw_args) == 16, "released layout");
+_Static_assert(sizeof(struct nw_lane) == 48, "released layout");
+_Static_assert(sizeof(struct nw_wait) == 88, "released layout");
+
+#endif

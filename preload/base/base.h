@@ -1,0 +1,73 @@
+/* Clock, atomics and futexes. Every file of the shim includes this first. */
+#ifndef NW_BASE_H
+#define NW_BASE_H
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/glibc_versions.h"
+#include "ncclwatch/trace.h"
+
+#define NW_EXPORT __attribute__((visibility("default")))
+/* The dynamic TLS model may call malloc on first use. */
+#define NW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define NW_COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* Trace fields are plain integers, so that the format's header needs no _Atomic. */
+#define NW_LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
+#define NW_STORE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
+#define NW_ADD(field, amount) __atomic_add_fetch(&(field), (amount), __ATOMIC_ACQ_REL)
+#define NW_SET_BITS(field, bits) ((void)__atomic_fetch_or(&(field), (bits), __ATOMIC_ACQ_REL))
+#define NW_SWAP(field, value) __atomic_exchange_n(&(field), (value), __ATOMIC_ACQ_REL)
+#define NW_REPLACE(field, expected, value) __sync_bool_compare_and_swap(&(field), expected, value)
+
+static inline uint64_t nw_clock(clockid_t clock)
+{
+    struct timespec time = {0};
+    clock_gettime(clock, &time);
+    return (uint64_t)time.tv_sec * NW_SECOND + (uint64_t)time.tv_nsec;
+}
+
+static inline uint64_t nw_now(void)
+{
+    return nw_clock(CLOCK_MONOTONIC);
+}
+
+/* Tells living threads apart, without a system call. */
+static inline const void *nw_thread_token(void)
+{
+    return &errno;
+}
+
+/* Raw system calls, here and throughout: libc's versions are thread cancellation points. */
+static inline void nw_sleep_while(uint32_t *word, uint32_t value, uint64_t limit_ns)
+{
+    struct timespec limit = {(time_t)(limit_ns / NW_SECOND), (long)(limit_ns % NW_SECOND)};
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, limit_ns ? &limit : NULL, NULL, 0);
+}
+
+static inline void nw_wake(uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+}
+
+/* Waits until a counter that another thread raises has reached `target`, or the limit passes. */
+static inline void nw_await(uint32_t *counter, uint32_t target, uint64_t limit_ns)
+{
+    uint64_t end = nw_now() + limit_ns;
+    for (;;) {
+        uint32_t value = NW_LOAD(*counter);
+        uint64_t now = nw_now();
+        if ((int32_t)(value - target) >= 0 || now >= end)
+            return;
+        nw_sleep_while(counter, value, end - now);
+    }
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* glibc 2.32 and 2.34 gave these functions new symbol versions. Asking for the old ones lets a
+ * shim built on a new system load on glibc 2.28. */
+#ifndef NW_GLIBC_VERSIONS_H
+#define NW_GLIBC_VERSIONS_H
+
+#if defined(__x86_64__)
+#define NW_GLIBC_BASE "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define NW_GLIBC_BASE "GLIBC_2.17"
+#else
+#error "ncclwatch supports x86-64 and aarch64"
+#endif
+
+#define NW_OLD_VERSION(name) __asm__(".symver " #name "," #name "@" NW_GLIBC_BASE)
+
+NW_OLD_VERSION(dladdr);
+NW_OLD_VERSION(dlclose);
+NW_OLD_VERSION(dlerror);
+NW_OLD_VERSION(dlopen);
+NW_OLD_VERSION(dlvsym);
+NW_OLD_VERSION(pthread_create);
+NW_OLD_VERSION(pthread_detach);
+NW_OLD_VERSION(pthread_key_create);
+NW_OLD_VERSION(pthread_setspecific);
+NW_OLD_VERSION(pthread_sigmask);
+
+#endif

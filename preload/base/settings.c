@@ -1,0 +1,195 @@
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "ncclwatch/describe.h"
+
+#define MILLION UINT64_C(1000000)
+#define KIB UINT64_C(1024)
+#define DEFAULT_SIZE (4 * KIB * KIB)
+#define SMALLEST_SIZE (64 * KIB)
+#define LARGEST_SIZE (KIB * KIB * KIB)
+
+struct nw_settings nw_settings;
+
+/* A word and what it stands for. Lists end with a null word. */
+struct choice {
+    const char *word;
+    uint64_t value;
+};
+
+struct value {
+    char text[128];
+};
+
+static bool is_space(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+/* False where the variable is unset or blank. */
+static bool read_trimmed(const char *name, char *text, size_t size)
+{
+    const char *raw = nw_environment(name);
+    while (raw && is_space(*raw))
+        raw++;
+    nw_copy_text(text, size, raw);
+    size_t length = strlen(text);
+    while (length && is_space(text[length - 1]))
+        text[--length] = '\0';
+    return length > 0;
+}
+
+static bool read_folded(const char *name, struct value *value)
+{
+    bool set = read_trimmed(name, value->text, sizeof value->text);
+    for (char *c = value->text; *c; c++)
+        if (*c >= 'A' && *c <= 'Z')
+            *c = (char)(*c - 'A' + 'a');
+    return set;
+}
+
+static bool choose(const char *text, const struct choice *choices, uint64_t *value)
+{
+    for (; choices->word; choices++) {
+        if (strcmp(text, choices->word) == 0) {
+            *value = choices->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* By hand, since strtod follows the job's locale. */
+static bool parse_quantity(const char *text, const struct choice *units, uint64_t *result)
+{
+    const char *start = text;
+    uint64_t whole = nw_parse_digits(&text);
+    uint64_t millionths = 0;
+    bool has_digits = text != start;
+    if (*text == '.') {
+        uint64_t place = MILLION;
+        for (text++; *text >= '0' && *text <= '9'; text++) {
+            place /= 10;
+            millionths += place * (uint64_t)(*text - '0');
+            has_digits = true;
+        }
+    }
+    while (is_space(*text))
+        text++;
+    uint64_t unit;
+    if (!has_digits || !choose(text, units, &unit) || whole >= INT64_MAX / unit)
+        return false;
+    *result = whole * unit + millionths * unit / MILLION;
+    return true;
+}
+
+bool nw_parse_duration(const char *text, uint64_t *ns)
+{
+    static const struct choice none[] = {{"off", 0}, {0}};
+    static const struct choice units[] = {{"", NW_SECOND},
+                                          {"s", NW_SECOND},
+                                          {"ms", NW_MILLISECOND},
+                                          {"m", 60 * NW_SECOND},
+                                          {"min", 60 * NW_SECOND},
+                                          {"h", 3600 * NW_SECOND},
+                                          {0}};
+    return choose(text, none, ns) || parse_quantity(text, units, ns);
+}
+
+bool nw_parse_size(const char *text, uint64_t *bytes)
+{
+    static const struct choice units[] = {
+        {"", 1},           {"k", KIB},         {"kb", KIB},         {"kib", KIB},
+        {"m", KIB << 10},  {"mb", KIB << 10},  {"mib", KIB << 10},  {"g", KIB << 20},
+        {"gb", KIB << 20}, {"gib", KIB << 20}, {0}};
+    uint64_t size;
+    if (!parse_quantity(text, units, &size) || size < SMALLEST_SIZE || size > LARGEST_SIZE)
+        return false;
+    *bytes = size;
+    return true;
+}
+
+static bool parse_action(const char *text, uint64_t *action)
+{
+    static const struct choice actions[] = {
+        {"warn", NW_ACTION_WARN}, {"exit", NW_ACTION_EXIT}, {"abort", NW_ACTION_ABORT}, {0}};
+    return choose(text, actions, action);
+}
+
+static bool parse_switch(const char *text, uint64_t *on)
+{
+    static const struct choice words[] = {{"1", 1},     {"true", 1}, {"yes", 1}, {"on", 1}, {"0", 0},
+                                          {"false", 0}, {"no", 0},   {"off", 0}, {0}};
+    return choose(text, words, on);
+}
+
+static uint64_t setting(const char *name, bool (*parse)(const char *, uint64_t *),
+                        const char *expected, uint64_t fallback, const char *fallback_text)
+{
+    struct value value;
+    uint64_t result = fallback;
+    if (read_folded(name, &value) && !parse(value.text, &result))
+        nw_say("%s=\"%.64s\" is not %s; using %s", name, nw_environment(name), expected,
+               fallback_text);
+    return result;
+}
+
+static uint64_t deadline_setting(enum nw_deadline deadline, uint64_t fallback)
+{
+    return setting(nw_deadline_variable(deadline), nw_parse_duration,
+                   "a duration such as 90, 1.5s, 500ms, 5m, 1h or off", fallback,
+                   fallback ? nw_duration(fallback).text : "off");
+}
+
+const char *nw_deadline_variable(enum nw_deadline deadline)
+{
+    static const char *const names[NW_DEADLINE_COUNT] = {
+        [NW_DEADLINE_INIT] = "NCCLWATCH_INIT_TIMEOUT",
+        [NW_DEADLINE_COLLECTIVE] = "NCCLWATCH_COLLECTIVE_TIMEOUT",
+        [NW_DEADLINE_P2P] = "NCCLWATCH_P2P_TIMEOUT",
+        [NW_DEADLINE_OTHER] = "NCCLWATCH_TIMEOUT",
+    };
+    return names[deadline];
+}
+
+bool nw_settings_disabled(void)
+{
+    struct value value;
+    uint64_t on = 0;
+    return read_folded("NCCLWATCH_DISABLE", &value) && parse_switch(value.text, &on) && on;
+}
+
+bool nw_settings_directory(char path[PATH_MAX])
+{
+    char given[PATH_MAX];
+    if (!read_trimmed("NCCLWATCH_DIR", given, sizeof given))
+        nw_copy_text(given, sizeof given, "traces");
+    if (given[0] != '/' && syscall(SYS_getcwd, path, PATH_MAX) > 0 && path[0] == '/') {
+        size_t length = path[1] ? strlen(path) : 0;
+        if ((size_t)snprintf(path + length, PATH_MAX - length, "/%s", given) < PATH_MAX - length)
+            return true;
+    }
+    nw_copy_text(path, PATH_MAX, given);
+    return given[0] == '/';
+}
+
+void nw_settings_load(void)
+{
+    struct nw_settings *settings = &nw_settings;
+    nw_settings_directory(settings->directory);
+    read_trimmed("NCCLWATCH_RUN", settings->run, sizeof settings->run);
+
+    uint64_t general = deadline_setting(NW_DEADLINE_OTHER, NW_DEFAULT_DEADLINE);
+    for (enum nw_deadline kind = 0; kind < NW_DEADLINE_COUNT; kind++)
+        settings->deadlines_ns[kind] =
+            kind == NW_DEADLINE_OTHER ? general : deadline_setting(kind, general);
+
+    settings->action = (enum nw_deadline_action)setting(
+        "NCCLWATCH_ACTION", parse_action, "warn, exit or abort", NW_ACTION_WARN, "warn");
+    settings->trace_size =
+        setting("NCCLWATCH_SIZE", nw_parse_size, "a size from 64K to 1G", DEFAULT_SIZE, "4M");
+    setting("NCCLWATCH_DISABLE", parse_switch, "1 or 0", 0, "0");
+}

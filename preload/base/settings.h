@@ -1,0 +1,38 @@
+/* The NCCLWATCH_ variables. */
+#ifndef NW_SETTINGS_H
+#define NW_SETTINGS_H
+
+#include "base/base.h"
+
+#include <limits.h>
+
+enum nw_deadline_action {
+    NW_ACTION_WARN,
+    NW_ACTION_EXIT,
+    NW_ACTION_ABORT,
+};
+
+struct nw_settings {
+    char directory[PATH_MAX];
+    char run[128];
+    uint64_t deadlines_ns[NW_DEADLINE_COUNT]; /* 0: none */
+    uint64_t trace_size;
+    enum nw_deadline_action action;
+};
+
+extern struct nw_settings nw_settings;
+
+/* Fills nw_settings, with one line on stderr for each bad value. */
+void nw_settings_load(void);
+
+/* These two say nothing, since they run in every process that inherits LD_PRELOAD. */
+bool nw_settings_disabled(void);
+bool nw_settings_directory(char path[PATH_MAX]);
+
+const char *nw_deadline_variable(enum nw_deadline deadline);
+
+/* Both take text that is trimmed and in lower case. */
+bool nw_parse_duration(const char *text, uint64_t *ns);
+bool nw_parse_size(const char *text, uint64_t *bytes);
+
+#endif

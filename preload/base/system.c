@@ -1,0 +1,119 @@
+#include "base/system.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+void nw_write_stderr(const char *text, size_t length)
+{
+    /* A closed pipe or a file size limit would answer the write with a fatal signal. */
+    sigset_t fatal;
+    sigset_t before;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &before);
+    if (syscall(SYS_write, STDERR_FILENO, text, length) < 0 && (errno == EPIPE || errno == EFBIG))
+        syscall(SYS_rt_sigtimedwait, &fatal, NULL, &(struct timespec){0}, _NSIG / 8);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void nw_say(const char *format, ...)
+{
+    char line[1024] = "ncclwatch: ";
+    size_t length = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + length, sizeof line - length, format, arguments);
+    va_end(arguments);
+    for (; line[length]; length++)
+        if ((unsigned char)line[length] < ' ')
+            line[length] = '?';
+    line[length] = '\n';
+    nw_write_stderr(line, length + 1);
+}
+
+const char *nw_environment(const char *name)
+{
+    size_t length = strlen(name);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return *entry + length + 1;
+    return NULL;
+}
+
+void nw_read_file(const char *path, char *text, size_t size)
+{
+    long length = 0;
+    long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        length = syscall(SYS_read, fd, text, size - 1);
+        syscall(SYS_close, fd);
+    }
+    text[length > 0 ? length : 0] = '\0';
+}
+
+bool nw_peek(void *to, const void *from, size_t size)
+{
+    struct iovec local = {to, size};
+    struct iovec remote = {(void *)from, size};
+    long copied = syscall(SYS_process_vm_readv, getpid(), &local, 1, &remote, 1, 0);
+    if (copied < 0 && errno != EFAULT) { /* some container runtimes filter that call */
+        long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC);
+        if (fd >= 0) {
+            copied = syscall(SYS_pread64, fd, to, size, from);
+            syscall(SYS_close, fd);
+        }
+    }
+    return copied == (long)size;
+}
+
+void nw_copy_text(char *to, size_t size, const char *from)
+{
+    size_t length = from ? strnlen(from, size - 1) : 0;
+    if (length)
+        memcpy(to, from, length);
+    to[length] = '\0';
+}
+
+uint64_t nw_parse_digits(const char **text)
+{
+    uint64_t value = 0;
+    for (; **text >= '0' && **text <= '9'; ++*text)
+        value = value > (UINT64_MAX - 9) / 10 ? UINT64_MAX : value * 10 + (uint64_t)(**text - '0');
+    return value;
+}
+
+bool nw_grow(void *array, size_t count, size_t *room, size_t item_size)
+{
+    if (count < *room)
+        return true;
+    void *items;
+    size_t larger = *room ? *room * 2 : 4;
+    memcpy(&items, array, sizeof items);
+    items = realloc(items, larger * item_size);
+    if (!items)
+        return false;
+    memcpy(array, &items, sizeof items);
+    *room = larger;
+    return true;
+}
+
+int nw_start_thread(void *(*body)(void *))
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread, NULL, body, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error)
+        pthread_detach(thread);
+    return error;
+}

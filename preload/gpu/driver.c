@@ -1,0 +1,83 @@
+#include "gpu/driver.h"
+
+#include <dlfcn.h>
+
+#include "hooks/loader.h"
+
+#define INVALID_CONTEXT 201
+
+static struct nw_driver functions;
+static const struct nw_driver *driver;
+
+const struct nw_driver *nw_driver(void)
+{
+    return NW_LOAD(driver);
+}
+
+void nw_driver_find(void)
+{
+    if (nw_driver())
+        return;
+    void *handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) {
+        dlerror();
+        return;
+    }
+    bool whole = true;
+#define RESOLVE(field, symbol, parameters)                                                       \
+    NW_STORE(functions.field, nw_lookup(handle, #symbol));                                       \
+    whole &= functions.field || (void *)&functions.field == (void *)&functions.capture_info;
+    NW_CUDA_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+    if (whole)
+        NW_STORE(driver, &functions);
+}
+
+int nw_current_device(void)
+{
+    int device;
+    return nw_driver() && functions.current_device(&device) == NW_CU_SUCCESS ? device : -1;
+}
+
+enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
+{
+    unsigned status = NW_CU_CAPTURE_STATUS_NONE;
+    int result = nw_driver() ? functions.is_capturing(stream, &status) : NW_CU_SUCCESS;
+    if (result != NW_CU_SUCCESS) /* a default stream needs no current context to be used by NCCL */
+        return result == INVALID_CONTEXT ? NW_NOT_CAPTURING : NW_STREAM_UNSAFE;
+    if (status == NW_CU_CAPTURE_STATUS_NONE)
+        return NW_NOT_CAPTURING;
+    if (status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)
+        functions.capture_info(stream, &status, NULL, graph, NULL, NULL);
+    return NW_CAPTURING;
+}
+
+nw_context nw_context_of(nw_stream stream, int device)
+{
+    nw_context context = NULL;
+    unsigned flags;
+    int active = 0;
+    if ((uintptr_t)stream > (uintptr_t)NW_CU_STREAM_PER_THREAD) {
+        functions.stream_context(stream, &context);
+    } else if (device < 0 || device == nw_current_device()) {
+        functions.current_context(&context);
+    } else if (functions.primary_state(device, &flags, &active) == NW_CU_SUCCESS && active &&
+               functions.primary_retain(&context, device) == NW_CU_SUCCESS) {
+        functions.primary_release(device); /* the job's own reference keeps it */
+    }
+    return context;
+}
+
+bool nw_context_enter(nw_context context)
+{
+    nw_context current = NULL;
+    functions.current_context(&current);
+    return current != context && functions.push_context(context) == NW_CU_SUCCESS;
+}
+
+void nw_context_leave(bool pushed)
+{
+    nw_context popped;
+    if (pushed)
+        functions.pop_context(&popped);
+}

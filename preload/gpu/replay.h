@@ -1,0 +1,17 @@
+/* Records the launch of a CUDA graph. */
+#ifndef NW_REPLAY_H
+#define NW_REPLAY_H
+
+#include "nccl/caller.h"
+
+struct nw_replay {
+    struct nw_caller *caller; /* set if the launch is being recorded */
+    struct nw_open_op op;
+};
+
+void nw_replays_start(void);
+void nw_replay_begin(struct nw_replay *replay, const void *executable, nw_stream stream,
+                     const void *site);
+void nw_replay_end(const struct nw_replay *replay, int result);
+
+#endif

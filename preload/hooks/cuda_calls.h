@@ -1,0 +1,43 @@
+/* What the shim does around each hooked driver call. */
+#ifndef NW_CUDA_CALLS_H
+#define NW_CUDA_CALLS_H
+
+#include "base/base.h"
+
+/* Each role names the leading arguments that all versions of its functions share. */
+enum nw_cuda_role {
+    NW_ROLE_LOOKUP,
+    NW_ROLE_LAUNCH,          /* executable, stream */
+    NW_ROLE_BEGIN_CAPTURE,   /* stream */
+    NW_ROLE_CREATE,          /* &graph */
+    NW_ROLE_CLONE,           /* &clone, graph */
+    NW_ROLE_ADD_CHILD,       /* &node, graph, _, _, child */
+    NW_ROLE_ADD_NODE,        /* &node, graph, _, _, _, &parameters */
+    NW_ROLE_INSTANTIATE,     /* &executable, graph */
+    NW_ROLE_UPDATE,          /* executable, graph */
+    NW_ROLE_DESTROY_GRAPH,   /* graph or executable */
+    NW_ROLE_DESTROY_STREAM,  /* stream */
+    NW_ROLE_DESTROY_CONTEXT, /* context */
+    NW_ROLE_RESET_DEVICE,    /* device */
+    NW_ROLE_RELEASE_DEVICE,  /* device */
+};
+
+/* Every hooked function takes at most six integers or pointers, which both architectures pass in
+ * registers. Forwarding all six is therefore right for every version of every one. */
+typedef int nw_cuda_function(void *, void *, void *, void *, void *, void *);
+
+struct nw_cuda_hook {
+    nw_cuda_function *real;
+    enum nw_cuda_role role;
+    bool per_thread;
+};
+
+static inline int nw_cuda_forward(const struct nw_cuda_hook *hook, void **arguments)
+{
+    return hook->real(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
+                      arguments[5]);
+}
+
+int nw_cuda_call(const struct nw_cuda_hook *hook, const void *site, void **arguments);
+
+#endif

@@ -1,0 +1,176 @@
+#include "hooks/cuda_entry.h"
+
+#include <string.h>
+
+#include "hooks/cuda_calls.h"
+#include "hooks/loader.h"
+#include "lifecycle.h"
+#include "ncclwatch/cuda_abi.h"
+
+/* X(symbol, role, whether stream 0 means the per-thread stream) */
+#define HOOKED(X)                                                                                \
+    X(cuGetProcAddress, NW_ROLE_LOOKUP, false)                                                   \
+    X(cuGetProcAddress_v2, NW_ROLE_LOOKUP, false)                                                \
+    X(cuGraphLaunch, NW_ROLE_LAUNCH, false)                                                      \
+    X(cuGraphLaunch_ptsz, NW_ROLE_LAUNCH, true)                                                  \
+    X(cuStreamBeginCapture, NW_ROLE_BEGIN_CAPTURE, false)                                        \
+    X(cuStreamBeginCapture_ptsz, NW_ROLE_BEGIN_CAPTURE, true)                                    \
+    X(cuStreamBeginCapture_v2, NW_ROLE_BEGIN_CAPTURE, false)                                     \
+    X(cuStreamBeginCapture_v2_ptsz, NW_ROLE_BEGIN_CAPTURE, true)                                 \
+    X(cuGraphCreate, NW_ROLE_CREATE, false)                                                      \
+    X(cuGraphClone, NW_ROLE_CLONE, false)                                                        \
+    X(cuGraphAddChildGraphNode, NW_ROLE_ADD_CHILD, false)                                        \
+    X(cuGraphAddNode_v2, NW_ROLE_ADD_NODE, false)                                                \
+    X(cuGraphInstantiate, NW_ROLE_INSTANTIATE, false)                                            \
+    X(cuGraphInstantiate_v2, NW_ROLE_INSTANTIATE, false)                                         \
+    X(cuGraphInstantiateWithFlags, NW_ROLE_INSTANTIATE, false)                                   \
+    X(cuGraphInstantiateWithParams, NW_ROLE_INSTANTIATE, false)                                  \
+    X(cuGraphInstantiateWithParams_ptsz, NW_ROLE_INSTANTIATE, false)                             \
+    X(cuGraphExecUpdate, NW_ROLE_UPDATE, false)                                                  \
+    X(cuGraphExecUpdate_v2, NW_ROLE_UPDATE, false)                                               \
+    X(cuGraphDestroy, NW_ROLE_DESTROY_GRAPH, false)                                              \
+    X(cuGraphExecDestroy, NW_ROLE_DESTROY_GRAPH, false)                                          \
+    X(cuStreamDestroy, NW_ROLE_DESTROY_STREAM, false)                                            \
+    X(cuStreamDestroy_v2, NW_ROLE_DESTROY_STREAM, false)                                         \
+    X(cuCtxDestroy, NW_ROLE_DESTROY_CONTEXT, false)                                              \
+    X(cuCtxDestroy_v2, NW_ROLE_DESTROY_CONTEXT, false)                                           \
+    X(cuDevicePrimaryCtxReset, NW_ROLE_RESET_DEVICE, false)                                      \
+    X(cuDevicePrimaryCtxReset_v2, NW_ROLE_RESET_DEVICE, false)                                   \
+    X(cuDevicePrimaryCtxRelease, NW_ROLE_RELEASE_DEVICE, false)                                  \
+    X(cuDevicePrimaryCtxRelease_v2, NW_ROLE_RELEASE_DEVICE, false)
+
+/* The first version of cuGraphAddNode that has the signature of its _v2 export. */
+#define ADD_NODE_V2_SINCE 12030
+
+struct hooked {
+    const char *name;
+    enum nw_cuda_role role;
+    bool per_thread;
+};
+
+#define HOOKED_ROW(symbol, role, per_thread) {#symbol, role, per_thread},
+static const struct hooked hooked[] = {HOOKED(HOOKED_ROW)};
+
+/* One name can have several real functions: one for each CUDA version and kind of stream. Each
+ * gets an entry point of its own from this pool. */
+static struct nw_cuda_hook hooks[64];
+static uint32_t hooks_claimed[NW_COUNT(hooks)];
+
+static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **arguments);
+
+#define PARAMETERS void *a, void *b, void *c, void *d, void *e, void *f
+#define DISPATCH(hook) dispatch(hook, __builtin_return_address(0), (void *[]){a, b, c, d, e, f})
+// clang-format off
+#define EIGHT(X, high) X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7)
+#define POOL(X) EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
+#define POOL_ENTRY(octal) static int entry_##octal(PARAMETERS) { return DISPATCH(&hooks[octal]); }
+#define POOL_ADDRESS(octal) entry_##octal,
+POOL(POOL_ENTRY)
+static nw_cuda_function *const entries[NW_COUNT(hooks)] = {POOL(POOL_ADDRESS)};
+// clang-format on
+
+static const struct hooked *find_hooked(const char *name)
+{
+    if (name[0] != 'c' || name[1] != 'u')
+        return NULL;
+    for (size_t i = 0; i < NW_COUNT(hooked); i++)
+        if (strcmp(name, hooked[i].name) == 0)
+            return &hooked[i];
+    return NULL;
+}
+
+bool nw_cuda_is_hooked(const char *name)
+{
+    return find_hooked(name) != NULL;
+}
+
+/* Free of locks, so that it is safe after a fork. A race costs a duplicate at worst. */
+static void *entry_for(enum nw_cuda_role role, bool per_thread, void *real)
+{
+    if (nw_in_shim(real))
+        return real;
+    for (size_t i = 0; i < NW_COUNT(hooks); i++) {
+        struct nw_cuda_hook *hook = &hooks[i];
+        if (NW_REPLACE(hooks_claimed[i], 0, 1)) {
+            nw_pin(real);
+            hook->role = role;
+            hook->per_thread = per_thread;
+            NW_STORE(hook->real, real);
+        }
+        if (NW_LOAD(hook->real) == real && hook->role == role && hook->per_thread == per_thread)
+            return entries[i];
+    }
+    nw_note_gap(NW_GAP_DRIVER_HOOKS);
+    return real;
+}
+
+void *nw_cuda_entry_for(const char *name, void *real)
+{
+    const struct hooked *row = find_hooked(name);
+    return entry_for(row->role, row->per_thread, real);
+}
+
+/* cuGetProcAddress(name, &function, version, flags, ...) takes names without their suffixes. */
+static void replace_looked_up(void **arguments)
+{
+    const char *name = arguments[0];
+    void **function = arguments[1];
+    if (!name || !function || !*function)
+        return;
+    if (strcmp(name, "cuGraphAddNode") == 0 && (int)(intptr_t)arguments[2] >= ADD_NODE_V2_SINCE)
+        name = "cuGraphAddNode_v2";
+    const struct hooked *row = find_hooked(name);
+    if (!row)
+        return;
+    bool takes_stream = row->role == NW_ROLE_LAUNCH || row->role == NW_ROLE_BEGIN_CAPTURE;
+    bool per_thread = takes_stream && (uintptr_t)arguments[3] & NW_CU_LOOKUP_PER_THREAD_STREAM;
+    *function = entry_for(row->role, per_thread, *function);
+}
+
+static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **arguments)
+{
+    if (hook->role != NW_ROLE_LOOKUP)
+        return nw_cuda_call(hook, site, arguments);
+    int result = nw_cuda_forward(hook, arguments);
+    int saved_errno = errno;
+    if (result == NW_CU_SUCCESS && !nw_disabled())
+        replace_looked_up(arguments);
+    errno = saved_errno;
+    return result;
+}
+
+static int no_driver(PARAMETERS)
+{
+    (void)a, (void)b, (void)c, (void)d, (void)e, (void)f;
+    return NW_CU_NOT_FOUND;
+}
+
+static const struct nw_cuda_hook *resolve_export(struct nw_cuda_hook *hook, const char *name,
+                                                 const void *site)
+{
+    static const struct nw_cuda_hook missing = {no_driver, NW_ROLE_LOOKUP, false};
+    if (NW_LOAD(hook->real))
+        return hook;
+    int saved_errno = errno;
+    void *scope = nw_scope_defining(site, name);
+    if (!scope)
+        scope = nw_any_scope_defining(name);
+    void *real = scope ? nw_lookup(scope, name) : NULL;
+    if (real) {
+        nw_pin(real);
+        NW_STORE(hook->real, real);
+    }
+    nw_scope_release(scope);
+    errno = saved_errno;
+    return real ? hook : &missing;
+}
+
+/* For programs that are linked to the driver. */
+#define EXPORT(symbol, role, per_thread)                                                         \
+    NW_EXPORT int symbol(PARAMETERS);                                                            \
+    int symbol(PARAMETERS)                                                                       \
+    {                                                                                            \
+        static struct nw_cuda_hook hook = {NULL, role, per_thread};                              \
+        return DISPATCH(resolve_export(&hook, #symbol, __builtin_return_address(0)));            \
+    }
+HOOKED(EXPORT)

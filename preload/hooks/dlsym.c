@@ -1,0 +1,50 @@
+/* vLLM, SGLang, JAX and the CUDA runtime take their functions from a library handle, which
+ * skips a preload. This hands them the shim's entry points instead. */
+#include "base/base.h"
+
+#include <dlfcn.h>
+
+#include "hooks/cuda_entry.h"
+#include "hooks/loader.h"
+#include "hooks/nccl_entry.h"
+#include "lifecycle.h"
+
+struct route {
+    void *answer;
+    nw_dlsym_function *jump;
+};
+
+struct route nw_dlsym_route(void *handle, const char *name, const void *caller);
+
+static void *substitute(void *scope, const char *name, unsigned nccl_call, void *real)
+{
+    if (nw_disabled())
+        return real;
+    return nccl_call ? nw_nccl_entry_for(scope, nccl_call, real) : nw_cuda_entry_for(name, real);
+}
+
+struct route nw_dlsym_route(void *handle, const char *name, const void *caller)
+{
+    nw_dlsym_function *next = nw_next_dlsym();
+    unsigned nccl_call = name ? nw_nccl_call_named(name) : 0;
+    if (handle == RTLD_NEXT || !name || !(nccl_call || nw_cuda_is_hooked(name)))
+        return (struct route){.jump = next};
+
+    int saved_errno = errno;
+    void *scope = handle;
+    void *own_scope = NULL;
+    void *real = next(handle, name);
+    if (nw_in_shim(real)) {
+        /* A probe found only the shim's export. Callers such as nccl4py load NCCL when a probe
+         * fails, so it must fail unless the caller would have found a real definition. */
+        own_scope = nw_scope_defining(handle == RTLD_DEFAULT ? caller : NULL, name);
+        scope = own_scope ? own_scope : RTLD_NEXT;
+        real = own_scope ? nw_lookup(scope, name) : NULL;
+        if (!real)
+            next(RTLD_NEXT, name); /* sets dlerror */
+    }
+    void *answer = real ? substitute(scope, name, nccl_call, real) : NULL;
+    nw_scope_release(own_scope);
+    errno = saved_errno;
+    return (struct route){.answer = answer};
+}

@@ -1,0 +1,229 @@
+#include "nccl/batch.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "gpu/markers.h"
+#include "nccl/creation.h"
+#include "nccl/failure.h"
+
+static bool make_room(void *items, size_t count, size_t *room, size_t size)
+{
+    if (nw_grow(items, count, room, size))
+        return true;
+    nw_record_gap(NW_GAP_OUT_OF_MEMORY);
+    return false;
+}
+
+struct nw_task *nw_batch_add(struct nw_batch *batch, struct nw_live_comm *comm,
+                             struct nw_wait *wait, const struct nw_subject *subject)
+{
+    if (!make_room(&batch->tasks, batch->task_count, &batch->task_room, sizeof *batch->tasks))
+        return NULL;
+    struct nw_task *task = &batch->tasks[batch->task_count++];
+    *task = (struct nw_task){.comm = comm, .wait = wait, .subject = *subject};
+    return task;
+}
+
+/* All of a batch's GPU work on one communicator is one launch. */
+static struct nw_task *launch_task(struct nw_batch *batch, struct nw_live_comm *comm,
+                                   const struct nw_target *target)
+{
+    for (size_t i = 0; i < batch->task_count; i++) {
+        struct nw_task *task = &batch->tasks[i];
+        if (task->comm == comm && task->launch) {
+            task->several_streams |= task->stream != target->stream;
+            return task;
+        }
+    }
+    struct nw_task *task =
+        nw_batch_add(batch, comm, &comm->entry->waits[NW_WAIT_HOST], &(struct nw_subject){0});
+    if (task) {
+        task->launch = NW_ADD(comm->entry->launches_issued, 1);
+        task->stream = target->stream;
+        task->thread = nw_thread_token();
+        task->unsafe_stream = target->unsafe;
+    }
+    return task;
+}
+
+/* A launch goes by its first collective, else by its first call. */
+static void name_launch(struct nw_task *task, const struct nw_op *op)
+{
+    bool has_peer = op->lane >= NW_LANE_SEND;
+    if (!task->subject.args.call || (!has_peer && task->subject.deadline == NW_DEADLINE_P2P))
+        task->subject = (struct nw_subject){op->args, op->position,
+                                            has_peer ? NW_DEADLINE_P2P : NW_DEADLINE_COLLECTIVE};
+}
+
+void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
+                    const struct nw_target *target, const struct nw_calls *calls, struct nw_op *op)
+{
+    struct nw_task *task = target ? launch_task(batch, comm, target) : NULL;
+    struct nw_lane *lane = nw_comm_lane(comm, op->lane, op->args.peer);
+    op->launch = task ? task->launch : 0;
+    if (lane) {
+        struct nw_lane_mark mark = nw_lane_extend(comm->entry, lane, calls, op->launch);
+        op->position = mark.issued + 1;
+        op->digest = mark.digest;
+        if (make_room(&batch->marks, batch->mark_count, &batch->mark_room, sizeof mark))
+            batch->marks[batch->mark_count++] = mark;
+    }
+    if (task)
+        name_launch(task, op);
+}
+
+void nw_batch_launch(struct nw_batch *batch, uint64_t now)
+{
+    for (size_t i = 0; i < batch->task_count; i++) {
+        const struct nw_task *task = &batch->tasks[i];
+        nw_wait_open(task->wait, &task->subject, 0, now);
+        if (task->launch)
+            nw_marker_before(task);
+    }
+}
+
+static enum nw_action action_of(const struct nw_task *task)
+{
+    return nw_call_action(task->subject.args.call);
+}
+
+static void end_comm(struct nw_live_comm *comm, enum nw_comm_state state)
+{
+    NW_STORE(comm->entry->state, state);
+    NW_STORE(comm->has_pending, 0);
+    nw_comm_retire(comm);
+}
+
+static void succeed(const struct nw_task *task, bool observed, uint64_t now)
+{
+    struct nw_comm *entry = task->comm->entry;
+    enum nw_action action = action_of(task);
+    if (task->launch) {
+        nw_marker_after(task, observed ? NW_MARK : NW_UNMARKABLE);
+        NW_STORE(entry->launched_ns, now);
+    }
+    nw_wait_close(task->wait);
+    if (nw_creates_comm(action))
+        nw_creation_succeeded(task->comm, now);
+    else if (action == NW_FINALIZE)
+        NW_STORE(entry->state, NW_COMM_FINALIZED);
+    else if (action == NW_DESTROY || action == NW_ABORT)
+        end_comm(task->comm, action == NW_ABORT ? NW_COMM_ABORTED : NW_COMM_DESTROYED);
+}
+
+static void fail(const struct nw_task *task, uint64_t now)
+{
+    if (task->launch)
+        nw_marker_after(task, NW_NOT_LAUNCHED);
+    nw_wait_break(task->wait, now);
+    if (nw_creates_comm(action_of(task)) && task->comm->entry->state == NW_COMM_CREATING)
+        NW_STORE(task->comm->entry->state, NW_COMM_FAILED);
+}
+
+static bool stays_pending(const struct nw_task *task, bool in_progress)
+{
+    enum nw_action action = action_of(task);
+    if (action == NW_DESTROY || action == NW_ABORT)
+        return false;
+    /* These return success while they are still at work. */
+    if (nw_creates_comm(action) && nw_creation_in_background(task->comm))
+        return true;
+    return in_progress;
+}
+
+void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t now)
+{
+    for (size_t i = 0; i < batch->task_count; i++) {
+        const struct nw_task *task = &batch->tasks[i];
+        struct nw_live_comm *comm = task->comm;
+        if (!stays_pending(task, in_progress)) {
+            succeed(task, true, now);
+            continue;
+        }
+        nw_settle_unobserved(comm, now);
+        NW_SET_BITS(comm->entry->flags, NW_COMM_NONBLOCKING);
+        NW_STORE(task->wait->seen_ns, now);
+        NW_SET_BITS(task->wait->flags, NW_WAIT_POLLED);
+        comm->pending = *task;
+        NW_STORE(comm->has_pending, 1);
+        if (comm->parent && comm->entry->state == NW_COMM_CREATING)
+            NW_STORE(comm->parent->has_pending_child, 1);
+    }
+    batch->task_count = batch->mark_count = 0;
+}
+
+void nw_batch_fail(struct nw_batch *batch, struct nw_batch_mark from, int result, uint64_t now)
+{
+    bool only_rejected = result == NW_NCCL_INVALID_ARGUMENT || result == NW_NCCL_INVALID_USAGE;
+    while (batch->mark_count > from.marks)
+        nw_lane_rewind(&batch->marks[--batch->mark_count]);
+    while (batch->task_count > from.tasks) {
+        const struct nw_task *task = &batch->tasks[--batch->task_count];
+        fail(task, now);
+        if (task->comm->entry->state == NW_COMM_FAILED)
+            nw_creation_failed(task->comm, only_rejected);
+        else if (!only_rejected)
+            nw_freeze(task->comm);
+    }
+}
+
+void nw_batch_free(struct nw_batch *batch)
+{
+    nw_batch_fail(batch, (struct nw_batch_mark){0}, NW_NCCL_INVALID_USAGE, nw_now());
+    free(batch->tasks);
+    free(batch->marks);
+}
+
+static bool take_pending(struct nw_live_comm *comm, struct nw_task *task)
+{
+    if (!NW_LOAD(comm->has_pending))
+        return false;
+    *task = comm->pending;
+    return NW_SWAP(comm->has_pending, 0);
+}
+
+static void apply_poll(struct nw_live_comm *comm, int state)
+{
+    struct nw_task task;
+    if (state == NW_NCCL_IN_PROGRESS) {
+        if (NW_LOAD(comm->has_pending))
+            NW_STORE(comm->pending.wait->seen_ns, nw_now());
+    } else if (take_pending(comm, &task)) {
+        if (state == NW_NCCL_SUCCESS)
+            succeed(&task, true, nw_now());
+        else
+            fail(&task, nw_now());
+    }
+}
+
+void nw_settle_polled(struct nw_live_comm *comm, int state)
+{
+    apply_poll(comm, state);
+    if (state == NW_NCCL_SUCCESS && comm->entry->size < 0)
+        nw_creation_introduce(comm);
+    if (!NW_LOAD(comm->has_pending_child))
+        return;
+    /* A split or shrink has no handle of its own to poll until it is done. */
+    if (state != NW_NCCL_IN_PROGRESS)
+        NW_STORE(comm->has_pending_child, 0);
+    struct nw_live_comm *child;
+    for (size_t i = 0; (child = nw_comm_at(i)); i++)
+        if (child->parent == comm && child->entry->state == NW_COMM_CREATING)
+            apply_poll(child, state);
+}
+
+void nw_settle_unobserved(struct nw_live_comm *comm, uint64_t now)
+{
+    struct nw_task task;
+    if (take_pending(comm, &task))
+        succeed(&task, false, now);
+}
+
+void nw_forget_stream(nw_stream stream)
+{
+    struct nw_live_comm *comm;
+    for (size_t i = 0; (comm = nw_comm_at(i)); i++)
+        if (NW_LOAD(comm->has_pending) && comm->pending.launch && comm->pending.stream == stream)
+            nw_settle_unobserved(comm, nw_now());
+}

@@ -1,0 +1,249 @@
+#include "nccl/creation.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "gpu/driver.h"
+#include "gpu/poller.h"
+#include "nccl/keys.h"
+
+static void apply_config(struct nw_comm *entry, const nw_nccl_config *given)
+{
+    nw_nccl_config config = {.blocking = INT_MIN};
+    if (given && given->size >= offsetof(nw_nccl_config, unused_ints) &&
+        given->magic == NW_NCCL_CONFIG_MAGIC)
+        memcpy(&config, given, given->size < sizeof config ? given->size : sizeof config);
+    entry->header_version = config.version;
+    nw_copy_text(entry->name, sizeof entry->name, config.comm_name);
+
+    const char *forced = nw_environment("NCCL_COMM_BLOCKING");
+    if (forced && (forced[0] == '0' || forced[0] == '1'))
+        config.blocking = forced[0] - '0';
+    if (config.blocking == 0)
+        entry->flags |= NW_COMM_NONBLOCKING;
+    else if (config.blocking == 1)
+        entry->flags &= ~(uint32_t)NW_COMM_NONBLOCKING;
+}
+
+static struct nw_live_comm *add_comm(const struct nw_call *call, nw_nccl_comm *made, uint64_t now)
+{
+    struct nw_live_comm *comm = nw_comm_add(now);
+    if (!comm) {
+        nw_poller_catch_up(); /* it frees the places of ended communicators */
+        comm = nw_comm_add(now);
+    }
+    if (!comm)
+        return NULL;
+    struct nw_comm *entry = comm->entry;
+    comm->library = call->library;
+    comm->made = made;
+    entry->created_by = (uint16_t)call->number;
+    entry->library = (uint8_t)call->library->copy;
+    if (call->comm) {
+        const struct nw_comm *parent = call->comm->entry;
+        entry->parent_id = parent->id;
+        entry->device = parent->device;
+        entry->flags = parent->flags & NW_COMM_NONBLOCKING;
+    } else {
+        entry->device = nw_current_device();
+    }
+    apply_config(entry, call->config);
+    return comm;
+}
+
+static void set_key(struct nw_live_comm *comm, uint64_t base, int rank)
+{
+    comm->key_uses = nw_key_uses(base, rank);
+    comm->entry->key = nw_mix(base, NW_ADD(*comm->key_uses, 1));
+}
+
+static void describe_shrunk(struct nw_live_comm *comm, const struct nw_call *call)
+{
+    const struct nw_comm *parent = call->comm->entry;
+    uint64_t excluded = 0; /* a sum, since ranks may list them in any order */
+    int rank = parent->rank;
+    for (int i = 0; call->list && i < call->size; i++) {
+        excluded += nw_mix(NW_SHRINK, (uint32_t)call->list[i]);
+        rank -= call->list[i] < parent->rank;
+    }
+    set_key(comm, nw_mix(parent->key, excluded), parent->rank);
+    comm->entry->rank = rank;
+    comm->entry->size = parent->size - call->size;
+}
+
+/* Old ranks hold only the parent and new ranks only the id. The old root holds both. */
+static void describe_grown(struct nw_live_comm *comm, const struct nw_call *call)
+{
+    struct nw_live_comm *parent = call->comm;
+    uint64_t id_key = call->id ? nw_id_key(call->id) : 0;
+    comm->entry->size = call->size;
+    if (!parent) {
+        comm->entry->key = id_key;
+        comm->entry->rank = call->peer;
+        return;
+    }
+    comm->entry->key = nw_mix(nw_mix(parent->entry->key, NW_ID_ncclCommGrow), ++parent->grows);
+    comm->entry->alias_key = id_key ? id_key : parent->grow_key;
+    comm->entry->rank = parent->entry->rank;
+    parent->grow_key = 0;
+}
+
+static void begin_split(struct nw_call *call, const struct nw_op *op)
+{
+    struct nw_live_comm *parent = call->comm;
+    uint64_t base = nw_mix(nw_mix(parent->entry->key, NW_ID_ncclCommSplit), ++parent->splits);
+    struct nw_live_comm *comm =
+        call->peer == NW_NCCL_NO_COLOR ? NULL : add_comm(call, call->made, op->entered_ns);
+    if (comm) {
+        comm->parent = parent;
+        comm->entry->key = nw_mix(base, (uint32_t)call->peer);
+        comm->entry->split_key = call->split_key;
+    }
+    nw_batch_add(call->batch, comm ? comm : parent, &parent->entry->waits[NW_WAIT_HOST],
+                 &(struct nw_subject){op->args, op->position, NW_DEADLINE_INIT});
+}
+
+static void wait_for(struct nw_call *call, struct nw_live_comm *comm, struct nw_op *op)
+{
+    op->comm = comm->entry->id;
+    nw_batch_add(call->batch, comm, &comm->entry->waits[NW_WAIT_HOST],
+                 &(struct nw_subject){op->args, 0, NW_DEADLINE_INIT});
+}
+
+static void begin_all(struct nw_call *call, struct nw_op *op)
+{
+    uint64_t key = nw_mix(nw_mix(nw_clock(CLOCK_REALTIME), nw_self->pid), (uintptr_t)call->made);
+    for (int rank = 0; call->made && rank < call->size; rank++) {
+        struct nw_live_comm *comm = add_comm(call, &call->made[rank], op->entered_ns);
+        if (!comm)
+            return;
+        comm->entry->key = key;
+        comm->entry->rank = rank;
+        comm->entry->size = call->size;
+        comm->entry->device = call->list ? call->list[rank] : rank;
+        wait_for(call, comm, op);
+    }
+}
+
+void nw_creation_begin(struct nw_call *call, struct nw_op *op)
+{
+    enum nw_action action = nw_call_action(call->number);
+    nw_library_record(call->library);
+    nw_driver_find();
+    if (call->comm)
+        nw_creation_introduce(call->comm);
+    else if (call->handle || action == NW_SPLIT || action == NW_SHRINK)
+        return; /* without its parent there is no key */
+
+    if (action == NW_SPLIT) {
+        begin_split(call, op);
+        return;
+    }
+    if (action == NW_INIT_ALL) {
+        begin_all(call, op);
+        return;
+    }
+    struct nw_live_comm *comm = add_comm(call, call->made, op->entered_ns);
+    if (!comm)
+        return;
+    if (action == NW_SHRINK) {
+        comm->parent = call->comm;
+        describe_shrunk(comm, call);
+    } else if (action == NW_GROW) {
+        describe_grown(comm, call);
+    } else {
+        set_key(comm, call->id ? nw_id_key(call->id) : 0, call->peer);
+        comm->entry->rank = call->peer;
+        comm->entry->size = call->size;
+    }
+    wait_for(call, comm, op);
+}
+
+void nw_creation_returned(const struct nw_batch *batch, struct nw_batch_mark from)
+{
+    for (size_t i = from.tasks; i < batch->task_count; i++) {
+        struct nw_live_comm *comm = batch->tasks[i].comm;
+        nw_nccl_comm *made = NW_LOAD(comm->made);
+        if (made)
+            nw_comm_bind(comm, NW_LOAD(*made));
+    }
+}
+
+bool nw_creation_in_background(const struct nw_live_comm *comm)
+{
+    const struct nw_live_comm *decides = comm->parent ? comm->parent : comm;
+    if (comm->entry->state != NW_COMM_CREATING)
+        decides = comm; /* a split with no color */
+    return decides->entry->flags & NW_COMM_NONBLOCKING;
+}
+
+/* By now the job's variable may be out of scope. */
+static nw_nccl_comm late_handle(const struct nw_live_comm *comm)
+{
+    nw_nccl_comm *made = NW_LOAD(comm->made);
+    nw_nccl_comm handle = NULL;
+    return made && nw_peek(&handle, made, sizeof(nw_nccl_comm)) ? handle : NULL;
+}
+
+void nw_creation_succeeded(struct nw_live_comm *comm, uint64_t now)
+{
+    struct nw_comm *entry = comm->entry;
+    if (entry->state != NW_COMM_CREATING)
+        return;
+    bool blocked = !nw_creation_in_background(comm) && !(entry->flags & NW_COMM_NONBLOCKING);
+    nw_nccl_comm handle = late_handle(comm);
+    if (!nw_comm_find(handle) || blocked)
+        nw_comm_bind(comm, handle);
+    entry->ready_ns = now;
+    NW_STORE(entry->state, NW_COMM_READY);
+    if (blocked)
+        nw_creation_introduce(comm);
+}
+
+void nw_creation_failed(struct nw_live_comm *comm, bool only_rejected)
+{
+    /* Peers never saw a rejected attempt, so a second one must get the key that they use. */
+    if (only_rejected && comm->key_uses)
+        NW_ADD(*comm->key_uses, UINT32_MAX);
+    /* NCCL may have left a handle, for the job to abort. */
+    nw_nccl_comm handle = late_handle(comm);
+    if (!only_rejected && handle && !nw_comm_find(handle))
+        nw_comm_bind(comm, handle);
+    else if (!comm->handle)
+        nw_comm_retire(comm);
+}
+
+struct nw_live_comm *nw_creation_adopt(nw_nccl_comm handle)
+{
+    struct nw_live_comm *comm;
+    for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
+        if (late_handle(comm) == handle) {
+            nw_comm_bind(comm, handle);
+            break;
+        }
+    }
+    return comm;
+}
+
+static void ask(const struct nw_live_comm *comm, unsigned call, int32_t *answer)
+{
+    int (*question)(nw_nccl_comm, int *) = comm->library->real[call];
+    int value;
+    if (question && question(comm->handle, &value) == NW_NCCL_SUCCESS)
+        NW_STORE(*answer, value);
+}
+
+void nw_creation_introduce(struct nw_live_comm *comm)
+{
+    struct nw_comm *entry = comm->entry;
+    if (NW_LOAD(comm->introduced) || !comm->handle || entry->state != NW_COMM_READY ||
+        entry->frozen_ns || NW_SWAP(comm->introduced, true))
+        return;
+    nw_driver_find();
+    ask(comm, NW_ID_ncclCommCuDevice, &entry->device);
+    if (entry->size < 0) {
+        ask(comm, NW_ID_ncclCommUserRank, &entry->rank);
+        ask(comm, NW_ID_ncclCommCount, &entry->size);
+    }
+}

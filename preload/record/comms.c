@@ -1,0 +1,196 @@
+#include "record/comms.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PEER_LANE_KINDS (NW_LANE_LIMIT - NW_LANE_SEND)
+#define HINTS 256
+
+static struct {
+    pthread_mutex_t lock; /* for adding communicators and lanes; finding them takes none */
+    struct nw_live_comm *all;
+    size_t count;
+    uint32_t last_id;
+    struct nw_live_comm *hints[HINTS];
+} comms;
+
+bool nw_comms_start(void)
+{
+    memset(&comms, 0, sizeof comms);
+    comms.all = calloc(nw_section(NW_SECTION_COMMS)->capacity, sizeof *comms.all);
+    return comms.all != NULL;
+}
+
+struct nw_live_comm *nw_comm_at(size_t index)
+{
+    return index < NW_LOAD(comms.count) ? &comms.all[index] : NULL;
+}
+
+static bool holds_evidence(const struct nw_comm *entry)
+{
+    return entry->state == NW_COMM_FAILED || entry->waits[NW_WAIT_HOST].broken_ns ||
+           entry->waits[NW_WAIT_GPU].broken_ns;
+}
+
+/* The oldest that ended well, else the oldest. */
+static struct nw_live_comm *choose_reusable(void)
+{
+    struct nw_live_comm *best = NULL;
+    uint64_t best_worth = UINT64_MAX;
+    for (size_t i = 0; i < comms.count; i++) {
+        struct nw_live_comm *comm = &comms.all[i];
+        if (NW_LOAD(comm->use) != NW_COMM_REUSABLE || !comm->entry->id)
+            continue;
+        uint64_t worth = (uint64_t)holds_evidence(comm->entry) << 32 | comm->entry->id;
+        if (worth < best_worth) {
+            best = comm;
+            best_worth = worth;
+        }
+    }
+    return best;
+}
+
+static void evict(struct nw_live_comm *comm)
+{
+    uint32_t id = NW_SWAP(comm->entry->id, 0);
+    nw_self->comms_evicted++;
+    if (!comm->peer_lanes)
+        return;
+    for (size_t i = 0; i < (size_t)comm->entry->size * PEER_LANE_KINDS; i++)
+        if (comm->peer_lanes[i] && comm->peer_lanes[i]->comm == id)
+            NW_STORE(comm->peer_lanes[i]->comm, 0);
+    free(comm->peer_lanes);
+    comm->peer_lanes = NULL;
+}
+
+static struct nw_live_comm *take_place(void)
+{
+    struct nw_comm *entry = nw_table_add(NW_SECTION_COMMS);
+    if (entry) {
+        comms.all[comms.count] = (struct nw_live_comm){.entry = entry, .use = NW_COMM_REUSABLE};
+        NW_STORE(comms.count, comms.count + 1);
+        return &comms.all[comms.count - 1];
+    }
+    for (size_t i = 0; i < comms.count; i++)
+        if (!comms.all[i].entry->id)
+            return &comms.all[i];
+    struct nw_live_comm *comm = choose_reusable();
+    if (comm)
+        evict(comm);
+    return comm;
+}
+
+struct nw_live_comm *nw_comm_add(uint64_t now)
+{
+    pthread_mutex_lock(&comms.lock);
+    struct nw_live_comm *comm = take_place();
+    if (comm) {
+        uint32_t id = ++comms.last_id;
+        *comm = (struct nw_live_comm){.entry = comm->entry, .use = NW_COMM_REUSABLE};
+        *comm->entry = (struct nw_comm){
+            .rank = -1,
+            .size = -1,
+            .device = -1,
+            .created_ns = now,
+            .collective_lane = {.comm = id, .kind = NW_LANE_COLLECTIVE},
+            .setup_lane = {.comm = id, .kind = NW_LANE_SETUP},
+        };
+        NW_STORE(comm->entry->id, id);
+        NW_STORE(comm->use, NW_COMM_IN_USE);
+    }
+    pthread_mutex_unlock(&comms.lock);
+    return comm;
+}
+
+void nw_comm_bind(struct nw_live_comm *comm, nw_nccl_comm handle)
+{
+    if (!handle)
+        return;
+    /* Handles are heap addresses: one can be given out again before its destroy has returned. */
+    struct nw_live_comm *former = nw_comm_find(handle);
+    if (former)
+        NW_STORE(former->handle, NULL);
+    NW_STORE(comm->made, NULL);
+    NW_STORE(comm->handle, handle);
+}
+
+void nw_comm_retire(struct nw_live_comm *comm)
+{
+    NW_STORE(comm->made, NULL);
+    NW_STORE(comm->handle, NULL);
+    NW_REPLACE(comm->use, NW_COMM_IN_USE, NW_COMM_RETIRING);
+}
+
+struct nw_live_comm *nw_comm_find(nw_nccl_comm handle)
+{
+    if (!handle)
+        return NULL;
+    struct nw_live_comm **hint = &comms.hints[nw_mix(0, (uintptr_t)handle) % HINTS];
+    struct nw_live_comm *comm = NW_LOAD(*hint);
+    if (comm && NW_LOAD(comm->handle) == handle)
+        return comm;
+    for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
+        if (NW_LOAD(comm->handle) == handle) {
+            NW_STORE(*hint, comm);
+            break;
+        }
+    }
+    return comm;
+}
+
+static struct nw_lane *take_lane(void)
+{
+    struct nw_lane *lane = nw_table_add(NW_SECTION_LANES);
+    while (!lane) {
+        for (uint64_t i = 0; i < nw_section(NW_SECTION_LANES)->capacity; i++) {
+            lane = nw_entry(NW_SECTION_LANES, i);
+            if (!lane->comm)
+                return lane;
+        }
+        struct nw_live_comm *ended = choose_reusable();
+        if (!ended)
+            return NULL;
+        evict(ended);
+        lane = NULL;
+    }
+    return lane;
+}
+
+static struct nw_lane *add_lane(struct nw_live_comm *comm, size_t index, enum nw_lane_kind kind,
+                                int peer)
+{
+    struct nw_comm *entry = comm->entry;
+    pthread_mutex_lock(&comms.lock);
+    if (!comm->peer_lanes)
+        NW_STORE(comm->peer_lanes, calloc((size_t)entry->size * PEER_LANE_KINDS, sizeof(void *)));
+    struct nw_lane *lane = comm->peer_lanes ? comm->peer_lanes[index] : NULL;
+    if (comm->peer_lanes && !lane && (lane = take_lane())) {
+        *lane = (struct nw_lane){.peer = peer, .kind = kind};
+        NW_STORE(lane->comm, entry->id);
+        NW_STORE(comm->peer_lanes[index], lane);
+    }
+    if (!lane)
+        NW_SET_BITS(entry->flags, NW_COMM_LANES_DROPPED);
+    pthread_mutex_unlock(&comms.lock);
+    return lane;
+}
+
+struct nw_lane *nw_comm_lane(struct nw_live_comm *comm, enum nw_lane_kind kind, int peer)
+{
+    struct nw_comm *entry = comm->entry;
+    if (kind == NW_LANE_COLLECTIVE)
+        return &entry->collective_lane;
+    if (kind == NW_LANE_SETUP)
+        return &entry->setup_lane;
+    if (kind == NW_LANE_NONE || peer < 0 || peer >= entry->size)
+        return NULL;
+
+    size_t index = (size_t)peer * PEER_LANE_KINDS + (kind - NW_LANE_SEND);
+    struct nw_lane **lanes = NW_LOAD(comm->peer_lanes);
+    struct nw_lane *lane = lanes ? NW_LOAD(lanes[index]) : NULL;
+    /* A lane that started late would have wrong positions, so after one drop none is added. */
+    if (lane || NW_LOAD(entry->flags) & NW_COMM_LANES_DROPPED)
+        return lane;
+    return add_lane(comm, index, kind, peer);
+}

@@ -1,0 +1,56 @@
+#include "record/lanes.h"
+
+uint32_t nw_positions_of(const struct nw_args *args)
+{
+    enum nw_action action = nw_call_action(args->call);
+    if (action == NW_WAIT_SIGNAL)
+        return (uint32_t)args->count;
+    if (action <= NW_RECV)
+        return args->count != 0;
+    return nw_lane_of(action) != NW_LANE_NONE;
+}
+
+static void save_checkpoints(struct nw_comm *comm, uint64_t position, uint64_t digest,
+                             const struct nw_calls *calls)
+{
+    int next = position ? 64 - __builtin_clzll(position) : 0;
+    for (size_t i = 0; i < calls->run_count; i++) {
+        const struct nw_run *run = &calls->runs[i];
+        for (; next < NW_CHECKPOINTS && UINT64_C(1) << next <= position + run->repeat; next++) {
+            uint64_t part = (UINT64_C(1) << next) - position;
+            comm->checkpoints[next] = nw_digest_after(digest, nw_stretch_of(&run->args, part));
+        }
+        digest = nw_digest_after(digest, nw_stretch_of(&run->args, run->repeat));
+        position += run->repeat;
+    }
+}
+
+static void set_digest(struct nw_lane *lane, uint64_t issued, uint64_t digest)
+{
+    NW_STORE(lane->digest, digest);
+    NW_STORE(lane->seal, nw_lane_seal(issued, digest));
+}
+
+struct nw_lane_mark nw_lane_extend(struct nw_comm *comm, struct nw_lane *lane,
+                                   const struct nw_calls *calls, uint64_t launch)
+{
+    uint64_t last_launch = NW_LOAD(lane->last_launch);
+    NW_STORE(lane->last_launch, launch);
+    uint64_t issued = NW_ADD(lane->issued, calls->positions);
+    struct nw_lane_mark mark = {lane, issued - calls->positions, NW_LOAD(lane->digest), last_launch};
+    if (NW_LOAD(lane->seal) != nw_lane_seal(mark.issued, mark.digest))
+        NW_STORE(lane->unordered, 1);
+
+    bool passes_power_of_two = (mark.issued ^ issued) > mark.issued;
+    if (passes_power_of_two && lane->kind == NW_LANE_COLLECTIVE)
+        save_checkpoints(comm, mark.issued, mark.digest, calls);
+    set_digest(lane, issued, nw_digest_after(mark.digest, calls->stretch));
+    return mark;
+}
+
+void nw_lane_rewind(const struct nw_lane_mark *mark)
+{
+    NW_STORE(mark->lane->issued, mark->issued);
+    set_digest(mark->lane, mark->issued, mark->digest);
+    NW_STORE(mark->lane->last_launch, mark->last_launch);
+}

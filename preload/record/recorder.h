@@ -1,0 +1,43 @@
+/* Writes this process's trace. Appending takes no lock and makes no system call. */
+#ifndef NW_RECORDER_H
+#define NW_RECORDER_H
+
+#include "base/base.h"
+
+#include "ncclwatch/digest.h"
+
+extern struct nw_header *nw_trace;
+extern struct nw_process *nw_self;
+
+/* Lays a trace out in zeroed memory and makes it the current one. */
+void nw_recorder_start(void *memory, uint64_t size);
+
+/* Readers ignore the trace until this is called. */
+void nw_recorder_publish(void);
+
+static inline struct nw_section *nw_section(enum nw_section_kind kind)
+{
+    return &nw_trace->sections[kind - 1];
+}
+
+static inline void *nw_entry(enum nw_section_kind kind, uint64_t slot)
+{
+    const struct nw_section *section = nw_section(kind);
+    return (char *)nw_trace + section->offset + slot * section->entry_size;
+}
+
+/* Adds a zeroed entry to a table, or returns NULL when it is full. */
+void *nw_table_add(enum nw_section_kind kind);
+
+/* Appends a copy of `op`. The place stays the caller's while its sequence is op->sequence. */
+struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op);
+void nw_record_graph_run(const struct nw_graph_run *run);
+void nw_record_incident(const struct nw_incident *incident);
+void nw_record_fact(const char *key, const char *value);
+
+static inline void nw_record_gap(enum nw_gap gap)
+{
+    NW_SET_BITS(nw_self->gaps, gap);
+}
+
+#endif

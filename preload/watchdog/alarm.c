@@ -1,0 +1,127 @@
+#include "watchdog/alarm.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "hooks/loader.h"
+#include "ncclwatch/describe.h"
+#include "record/recorder.h"
+#include "watchdog/messenger.h"
+
+#define TIMEOUT_STATUS 124
+#define REPORT_PROGRAM "ncclwatch-report"
+
+static char advice[1400];
+
+static void append_quoted(const char *word)
+{
+    size_t length = strlen(advice);
+    bool plain = !word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                    "0123456789/._-+")];
+    length += (size_t)snprintf(advice + length, sizeof advice - length, plain ? " " : " '");
+    for (; *word && length + 8 < sizeof advice; word++) {
+        if (*word == '\'')
+            length += (size_t)snprintf(advice + length, sizeof advice - length, "'\\'");
+        advice[length++] = *word;
+    }
+    snprintf(advice + length, sizeof advice - length, "%s", plain ? "" : "'");
+}
+
+/* PREFIX/lib/libncclwatch.so goes with PREFIX/bin/ncclwatch-report, which may not be on PATH. */
+static const char *find_report_program(char path[PATH_MAX])
+{
+    struct nw_module shim;
+    const char *lib = nw_module_of(nw_alarm_prepare, &shim) ? strstr(shim.path, "/lib/libnc") : NULL;
+    if (!lib)
+        return REPORT_PROGRAM;
+    snprintf(path, PATH_MAX, "%.*s/bin/" REPORT_PROGRAM, (int)(lib - shim.path), shim.path);
+    return syscall(SYS_faccessat, AT_FDCWD, path, X_OK) == 0 ? path : REPORT_PROGRAM;
+}
+
+void nw_alarm_prepare(bool trace_on_disk)
+{
+    char path[PATH_MAX];
+    snprintf(advice, sizeof advice, "%s",
+             trace_on_disk ? "For the rank at fault, run:"
+                           : "It has no trace for " REPORT_PROGRAM ": see the message above.");
+    if (trace_on_disk) {
+        append_quoted(find_report_program(path));
+        append_quoted(nw_settings.directory);
+    }
+}
+
+static struct nw_words describe_place(const struct nw_comm *comm)
+{
+    struct nw_words words;
+    if (comm->flags & NW_COMM_PLAIN_GRAPHS)
+        snprintf(words.text, sizeof words.text, "GPU %d", comm->device);
+    else
+        snprintf(words.text, sizeof words.text, "communicator %.16s, as rank %d of %d",
+                 nw_comm_label(comm->key).text, comm->rank, comm->size);
+    return words;
+}
+
+static const char *describe_stage(const struct nw_wait *wait, enum nw_wait_kind kind)
+{
+    if (kind != NW_WAIT_GPU)
+        return wait->flags & NW_WAIT_POLLED ? "still in progress" : "the call has not returned";
+    return wait->flags & NW_WAIT_QUEUED ? "enqueued, and not started on the GPU"
+                                        : "started on the GPU, and not finished";
+}
+
+void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind)
+{
+    static const char *const next_step[] = {
+        [NW_ACTION_WARN] = "The job goes on waiting.",
+        [NW_ACTION_EXIT] = "Exiting with status 124 (NCCLWATCH_ACTION=exit).",
+        [NW_ACTION_ABORT] = "Aborting (NCCLWATCH_ACTION=abort).",
+    };
+    const struct nw_wait *wait = &comm->waits[kind];
+    nw_record_incident(&(struct nw_incident){.time_ns = wait->expired_ns,
+                                             .waited_ns = wait->waited_ns,
+                                             .position = wait->position,
+                                             .args = wait->args,
+                                             .comm = comm->id,
+                                             .kind = NW_INCIDENT_STALL});
+    char position[32] = "";
+    if (wait->position)
+        snprintf(position, sizeof position, "call #%" PRIu64 ", ", wait->position);
+    nw_messenger_post("ncclwatch: STALL on %s, pid %u: no progress for %s (%s)\n"
+                      "ncclwatch:   in %s%s: %s\n"
+                      "ncclwatch:   on %s. %s\n"
+                      "ncclwatch:   This process may only be a victim. %s\n",
+                      nw_self->host, nw_self->pid, nw_duration(wait->waited_ns).text,
+                      nw_deadline_variable(wait->deadline % NW_DEADLINE_COUNT), position,
+                      nw_describe_call(&wait->args).text, describe_stage(wait, kind),
+                      describe_place(comm).text, next_step[nw_settings.action], advice);
+}
+
+void nw_alarm_recovery(const struct nw_comm *comm, uint64_t waited_ns)
+{
+    nw_record_incident(&(struct nw_incident){.time_ns = nw_now(),
+                                             .waited_ns = waited_ns,
+                                             .comm = comm->id,
+                                             .kind = NW_INCIDENT_RECOVERY});
+    nw_messenger_post("ncclwatch: recovered on %s, pid %u, after %s: %s\n", nw_self->host,
+                      nw_self->pid, nw_duration(waited_ns).text, describe_place(comm).text);
+}
+
+/* No exit handler runs and no communicator is aborted: both can hang. */
+void nw_alarm_end_process(void)
+{
+    nw_self->ended_ns = nw_now();
+    NW_STORE(nw_self->ending, NW_ENDING_DEADLINE);
+    if (nw_settings.action == NW_ACTION_ABORT) {
+        sigset_t just_abort;
+        sigemptyset(&just_abort);
+        sigaddset(&just_abort, SIGABRT);
+        sigaction(SIGABRT, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        pthread_sigmask(SIG_UNBLOCK, &just_abort, NULL);
+        syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), SIGABRT);
+    }
+    for (;;) /* also for pid 1, which ignores that signal */
+        syscall(SYS_exit_group, TIMEOUT_STATUS);
+}

@@ -1,0 +1,16 @@
+/* What happens at a deadline: the record, the words on stderr, and the action. */
+#ifndef NW_ALARM_H
+#define NW_ALARM_H
+
+#include "base/base.h"
+
+/* Works out the command that gives the report, while the loader may still be asked. */
+void nw_alarm_prepare(bool trace_on_disk);
+
+void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind);
+void nw_alarm_recovery(const struct nw_comm *comm, uint64_t waited_ns);
+
+/* Does not return. */
+void nw_alarm_end_process(void);
+
+#endif

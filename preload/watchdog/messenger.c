@@ -1,0 +1,53 @@
+#include "watchdog/messenger.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "base/system.h"
+
+#define QUEUE_LENGTH 8
+
+static struct {
+    uint32_t posted;
+    uint32_t written;
+    char texts[QUEUE_LENGTH][2048]; /* below PIPE_BUF, so ranks' messages don't interleave */
+} queue;
+
+static void *run(void *unused)
+{
+    prctl(PR_SET_NAME, "ncclwatch-say");
+    for (;;) {
+        while (NW_LOAD(queue.posted) == queue.written)
+            nw_sleep_while(&queue.posted, queue.written, 0);
+        const char *text = queue.texts[queue.written % QUEUE_LENGTH];
+        nw_write_stderr(text, strlen(text));
+        NW_ADD(queue.written, 1);
+        nw_wake(&queue.written);
+    }
+    return unused;
+}
+
+int nw_messenger_start(void)
+{
+    queue.posted = queue.written = 0;
+    return nw_start_thread(run);
+}
+
+void nw_messenger_post(const char *format, ...)
+{
+    if (queue.posted - NW_LOAD(queue.written) == QUEUE_LENGTH)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(queue.texts[queue.posted % QUEUE_LENGTH], sizeof *queue.texts, format, arguments);
+    va_end(arguments);
+    NW_ADD(queue.posted, 1);
+    nw_wake(&queue.posted);
+}
+
+void nw_messenger_drain(uint64_t limit_ns)
+{
+    nw_await(&queue.written, NW_LOAD(queue.posted), limit_ns);
+}

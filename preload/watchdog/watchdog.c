@@ -1,0 +1,158 @@
+#include "watchdog/watchdog.h"
+
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "base/settings.h"
+#include "base/system.h"
+#include "record/comms.h"
+#include "watchdog/alarm.h"
+#include "watchdog/deadline.h"
+#include "watchdog/messenger.h"
+
+#define TICK (100 * NW_MILLISECOND)
+/* A tick this late means that the process was stopped, or its machine paused. */
+#define SUSPENSION NW_SECOND
+/* Between a deadline and the end of the process: time for the message to get out, and for the
+ * peers to record how they stand before the launcher kills them. */
+#define GRACE (300 * NW_MILLISECOND)
+#define CPU_SAMPLE_INTERVAL (500 * NW_MILLISECOND)
+#define BUSY_PERCENT 5
+
+static struct {
+    uint32_t asked;
+    uint32_t answered;
+    bool has_stalled;
+    uint64_t end_at;
+    uint64_t sampled_ns;
+    struct {
+        uint32_t tid;
+        uint64_t cpu_ns;
+    } threads[UINT8_MAX];
+} watchdog;
+
+/* When this process's GPU work last moved. A launch that is running has a deadline of its own,
+ * so it counts as moving for those queued behind it. */
+struct gpu_activity {
+    uint64_t progress_ns;
+    bool running;
+};
+
+static struct gpu_activity survey_gpu(void)
+{
+    struct gpu_activity activity = {0};
+    struct nw_live_comm *comm;
+    for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
+        struct nw_wait *wait = &comm->entry->waits[NW_WAIT_GPU];
+        uint64_t progress = NW_LOAD(comm->entry->progress_ns);
+        if (progress > activity.progress_ns)
+            activity.progress_ns = progress;
+        activity.running |= NW_LOAD(wait->since_ns) && !NW_LOAD(wait->broken_ns) &&
+                            !(NW_LOAD(wait->flags) & NW_WAIT_QUEUED);
+    }
+    return activity;
+}
+
+static uint64_t progress_for(const struct nw_comm *comm, enum nw_wait_kind kind,
+                             struct gpu_activity gpu, uint64_t now)
+{
+    if (kind == NW_WAIT_TEARDOWN)
+        return gpu.progress_ns;
+    if (kind == NW_WAIT_GPU && NW_LOAD(comm->waits[kind].flags) & NW_WAIT_QUEUED)
+        return gpu.running ? now : gpu.progress_ns;
+    return NW_LOAD(comm->progress_ns);
+}
+
+static bool is_stalled(const struct nw_comm *comm, enum nw_wait_kind except)
+{
+    for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
+        if (kind != except && comm->waits[kind].expired_ns && !comm->waits[kind].broken_ns)
+            return true;
+    return false;
+}
+
+static void check_comm(struct nw_comm *comm, struct nw_moment moment, struct gpu_activity gpu)
+{
+    for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++) {
+        struct nw_wait *wait = &comm->waits[kind];
+        uint64_t waited = wait->waited_ns;
+        moment.limit_ns = nw_settings.deadlines_ns[NW_LOAD(wait->deadline) % NW_DEADLINE_COUNT];
+        moment.progress_ns = progress_for(comm, kind, gpu, moment.now);
+        enum nw_verdict verdict = nw_deadline_check(wait, &moment);
+        if (verdict == NW_NO_NEWS || is_stalled(comm, kind)) /* one message a communicator */
+            continue;
+        if (verdict == NW_RECOVERED) {
+            nw_alarm_recovery(comm, waited);
+            continue;
+        }
+        NW_STORE(watchdog.has_stalled, true);
+        nw_alarm_stall(comm, kind);
+        if (nw_settings.action != NW_ACTION_WARN && !watchdog.end_at)
+            watchdog.end_at = moment.now + GRACE;
+    }
+}
+
+/* Tells a rank that is parked from one that may only be slow. */
+static void sample_threads(uint64_t now)
+{
+    uint64_t interval = now - watchdog.sampled_ns;
+    if (interval < CPU_SAMPLE_INTERVAL)
+        return;
+    watchdog.sampled_ns = now;
+    for (uint64_t i = 0; i < NW_LOAD(nw_section(NW_SECTION_THREADS)->used); i++) {
+        struct nw_thread *thread = nw_entry(NW_SECTION_THREADS, i);
+        uint32_t tid = NW_LOAD(thread->tid);
+        /* The kernel's name for a thread's CPU clock. */
+        uint64_t cpu = tid ? nw_clock((clockid_t)(~tid << 3 | 6)) : 0;
+        if (cpu && watchdog.threads[i].tid == tid &&
+            (cpu - watchdog.threads[i].cpu_ns) * 100 > interval * BUSY_PERCENT)
+            NW_STORE(thread->busy_ns, now);
+        watchdog.threads[i].tid = tid;
+        watchdog.threads[i].cpu_ns = cpu;
+    }
+}
+
+static void *run(void *unused)
+{
+    prctl(PR_SET_NAME, "ncclwatch");
+    struct nw_moment moment = {.now = nw_now()};
+    for (;;) {
+        nw_sleep_while(&watchdog.asked, watchdog.answered, TICK);
+        uint32_t asked = NW_LOAD(watchdog.asked);
+        uint64_t now = nw_now();
+        if (now - moment.now > SUSPENSION)
+            moment.resumed_ns = now;
+        moment.now = now;
+        NW_STORE(nw_self->heartbeat_ns, now);
+        nw_self->wall_offset_ns = (int64_t)(nw_clock(CLOCK_REALTIME) - now);
+
+        struct gpu_activity gpu = survey_gpu();
+        struct nw_live_comm *comm;
+        for (size_t i = 0; (comm = nw_comm_at(i)); i++)
+            check_comm(comm->entry, moment, gpu);
+        sample_threads(now);
+
+        if (watchdog.end_at && now >= watchdog.end_at)
+            nw_alarm_end_process();
+        if (NW_SWAP(watchdog.answered, asked) != asked)
+            nw_wake(&watchdog.answered);
+    }
+    return unused;
+}
+
+int nw_watchdog_start(bool trace_on_disk)
+{
+    memset(&watchdog, 0, sizeof watchdog);
+    nw_alarm_prepare(trace_on_disk);
+    return nw_start_thread(run);
+}
+
+void nw_watchdog_flush(void)
+{
+    if (!NW_LOAD(watchdog.has_stalled))
+        return;
+    uint32_t ticket = NW_ADD(watchdog.asked, 1);
+    nw_wake(&watchdog.asked);
+    nw_await(&watchdog.answered, ticket, TICK);
+    nw_messenger_drain(TICK);
+}

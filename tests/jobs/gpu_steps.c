@@ -1,0 +1,165 @@
+/* Steps that call the CUDA driver. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "job.h"
+
+#define BUFFER_FLOATS (16 << 20)
+#define CHECKED_FLOATS 16384
+#define NON_BLOCKING_STREAM 1
+
+static const char spin_source[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
+                                  ".visible .entry spin(.param .u64 length) {\n"
+                                  "  .reg .u64 start, time, limit;\n  .reg .pred more;\n"
+                                  "  ld.param.u64 limit, [length];\n"
+                                  "  mov.u64 start, %globaltimer;\n"
+                                  "again:\n  mov.u64 time, %globaltimer;\n"
+                                  "  sub.u64 time, time, start;\n"
+                                  "  setp.lt.u64 more, time, limit;\n"
+                                  "  @more bra again;\n  ret;\n}\n";
+static void *spin_kernel;
+
+struct gpu *use_gpu(void)
+{
+    static struct gpu gpus[4];
+    int device = int_option("device", 0);
+    struct gpu *gpu = &gpus[device];
+    if (gpu->context) {
+        must(cuCtxSetCurrent(gpu->context), "cuCtxSetCurrent");
+        return gpu;
+    }
+    static float values[CHECKED_FLOATS];
+    void *module;
+    for (int i = 0; i < CHECKED_FLOATS; i++)
+        values[i] = 1 / (float)(3 + i + 7 * (job_rank + device));
+    must(cuInit(0), "cuInit");
+    must(cuDevicePrimaryCtxRetain(&gpu->context, device), "cuDevicePrimaryCtxRetain");
+    must(cuCtxSetCurrent(gpu->context), "cuCtxSetCurrent");
+    must(cuMemAlloc_v2(&gpu->send, BUFFER_FLOATS * sizeof(float)), "cuMemAlloc");
+    must(cuMemAlloc_v2(&gpu->recv, BUFFER_FLOATS * sizeof(float)), "cuMemAlloc");
+    must(cuMemcpyHtoD_v2(gpu->send, values, sizeof values), "cuMemcpyHtoD");
+    must(cuMemcpyHtoD_v2(gpu->recv, values, sizeof values), "cuMemcpyHtoD");
+    must(cuModuleLoadData(&module, spin_source), "cuModuleLoadData");
+    must(cuModuleGetFunction(&spin_kernel, module, "spin"), "cuModuleGetFunction");
+    must(cuCtxSynchronize(), "cuCtxSynchronize");
+    return gpu;
+}
+
+nw_stream step_stream(void)
+{
+    if (has_option("default-stream"))
+        return NULL;
+    char kind[32];
+    snprintf(kind, sizeof kind, "stream on %d", int_option("device", 0));
+    nw_stream *stream = (nw_stream *)named(kind, "stream");
+    if (!*stream) {
+        use_gpu();
+        must(cuStreamCreate(stream, NON_BLOCKING_STREAM), "cuStreamCreate");
+    }
+    return *stream;
+}
+
+/* With via=runtime, a function is fetched the way every CUDA runtime fetches it. */
+static void *driver_function(const char *name, void *linked)
+{
+    if (!has_option("via"))
+        return linked;
+    void *function;
+    __typeof__(cuGetProcAddress_v2) *look_up =
+        dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
+    must(look_up("cuGetProcAddress", (void **)&look_up, 12000, 0, NULL), "cuGetProcAddress");
+    must(look_up(name, &function, 12000, 0, NULL), name);
+    return function;
+}
+
+static int spin(void)
+{
+    uint64_t ns = (uint64_t)(number_option("seconds", 600) * 1e9);
+    use_gpu();
+    return cuLaunchKernel(spin_kernel, 1, 1, 1, 1, 1, 1, 0, step_stream(), (void *[]){&ns}, NULL);
+}
+
+static int synchronize(void)
+{
+    use_gpu();
+    return cuCtxSynchronize();
+}
+
+/* A hash of the result's bits, for comparing runs. */
+static int print_result(void)
+{
+    static unsigned char bytes[CHECKED_FLOATS * sizeof(float)];
+    must(synchronize(), "cuCtxSynchronize");
+    must(cuMemcpyDtoH_v2(bytes, use_gpu()->recv, sizeof bytes), "cuMemcpyDtoH");
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        hash = hash * 1099511628211U + bytes[i];
+    return printf("result %016llx\n", (unsigned long long)hash) < 0;
+}
+
+static int begin_capture(void)
+{
+    __typeof__(cuStreamBeginCapture_v2) *begin =
+        driver_function("cuStreamBeginCapture", cuStreamBeginCapture_v2);
+    return begin(step_stream(), 0);
+}
+
+static nw_graph reshape(nw_graph captured)
+{
+    nw_graph graph = captured;
+    void *node;
+    if (has_option("clone"))
+        must(cuGraphClone(&graph, captured), "cuGraphClone");
+    if (has_option("nest")) {
+        must(cuGraphCreate(&graph, 0), "cuGraphCreate");
+        must(cuGraphAddChildGraphNode(&node, graph, NULL, 0, captured), "cuGraphAddChildGraphNode");
+    }
+    if (graph != captured)
+        must(cuGraphDestroy(captured), "cuGraphDestroy");
+    return graph;
+}
+
+/* Makes the graph's executable, or updates the one that it has. */
+static int end_capture(void)
+{
+    __typeof__(cuGraphInstantiateWithFlags) *instantiate =
+        driver_function("cuGraphInstantiateWithFlags", cuGraphInstantiateWithFlags);
+    nw_graph *executable = (nw_graph *)named("graph", "graph");
+    nw_graph graph;
+    uint64_t update_result[4];
+    must(cuStreamEndCapture(step_stream(), &graph), "cuStreamEndCapture");
+    graph = reshape(graph);
+    must(*executable ? cuGraphExecUpdate_v2(*executable, graph, update_result)
+                     : instantiate(executable, graph, 0),
+         "making the executable");
+    return cuGraphDestroy(graph);
+}
+
+static int replay(void)
+{
+    __typeof__(cuGraphLaunch) *launch = driver_function("cuGraphLaunch", cuGraphLaunch);
+    return launch(*named("graph", "graph"), step_stream());
+}
+
+static int drop_graph(void)
+{
+    nw_graph executable = *named("graph", "graph");
+    *named("graph", "graph") = NULL;
+    return cuGraphExecDestroy(executable);
+}
+
+static int drop_stream(void)
+{
+    return cuStreamDestroy_v2(step_stream());
+}
+
+static int reset_device(void)
+{
+    return cuDevicePrimaryCtxReset_v2(int_option("device", 0));
+}
+
+const struct step gpu_steps[] = {
+    {"spin", spin},         {"sync", synchronize},       {"print", print_result},
+    {"capture", begin_capture}, {"endcapture", end_capture}, {"replay", replay},
+    {"dropgraph", drop_graph}, {"dropstream", drop_stream}, {"reset", reset_device}, {0}};

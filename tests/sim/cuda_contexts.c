@@ -1,0 +1,159 @@
+/* Contexts, memory, kernels and the look-up of entry points. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cuda_sim.h"
+
+static struct CUctx_st primaries[SIM_DEVICES] = {
+    {.device = 0}, {.device = 1}, {.device = 2}, {.device = 3}};
+static _Thread_local nw_context stack[8];
+static _Thread_local int top;
+
+void sim_crash(const char *why)
+{
+    fprintf(stderr, "simulated driver: %s\n", why);
+    abort();
+}
+
+nw_context sim_current_context(void)
+{
+    return stack[top];
+}
+
+int cuInit(unsigned flags)
+{
+    return flags ? CU_INVALID_VALUE : 0;
+}
+
+int cuDevicePrimaryCtxRetain(nw_context *context, int device)
+{
+    *context = &primaries[device];
+    __atomic_add_fetch(&primaries[device].references, 1, __ATOMIC_SEQ_CST);
+    return 0;
+}
+
+int cuDevicePrimaryCtxReset_v2(int device)
+{
+    __atomic_add_fetch(&primaries[device].resets, 1, __ATOMIC_SEQ_CST);
+    return 0;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device)
+{
+    if (__atomic_sub_fetch(&primaries[device].references, 1, __ATOMIC_SEQ_CST) == 0)
+        cuDevicePrimaryCtxReset_v2(device);
+    return 0;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
+{
+    *flags = 0;
+    *active = primaries[device].references > 0;
+    return 0;
+}
+
+int cuCtxSetCurrent(nw_context context)
+{
+    stack[top] = context;
+    return 0;
+}
+
+int cuCtxGetCurrent(nw_context *context)
+{
+    *context = stack[top];
+    return 0;
+}
+
+int cuCtxGetDevice(int *device)
+{
+    if (!stack[top])
+        return CU_INVALID_CONTEXT;
+    *device = stack[top]->device;
+    return 0;
+}
+
+int cuCtxPushCurrent_v2(nw_context context)
+{
+    if (!context)
+        return CU_INVALID_VALUE;
+    stack[++top] = context;
+    return 0;
+}
+
+int cuCtxPopCurrent_v2(nw_context *context)
+{
+    if (!top)
+        sim_crash("a context was popped that was never pushed");
+    *context = stack[top--];
+    return 0;
+}
+
+int cuMemAlloc_v2(void **memory, size_t size)
+{
+    *memory = calloc(1, size);
+    return 0;
+}
+
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t size)
+{
+    memcpy(to, from, size);
+    return 0;
+}
+
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t size)
+{
+    return cuMemcpyHtoD_v2(to, from, size);
+}
+
+int cuModuleLoadData(void **module, const void *image)
+{
+    *module = (void *)image;
+    return 0;
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name)
+{
+    *function = module;
+    return strcmp(name, "spin") == 0 ? 0 : NW_CU_NOT_FOUND;
+}
+
+static void spin(void *unused, uint64_t ns)
+{
+    (void)unused;
+    nanosleep(&(struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)}, NULL);
+}
+
+/* The only kernel is spin(nanoseconds). */
+int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                   nw_stream stream, void **parameters, void **extra)
+{
+    if (!function || grid_x * grid_y * grid_z * block_x * block_y * block_z != 1 || shared_bytes ||
+        extra)
+        return CU_INVALID_VALUE;
+    return sim_enqueue(stream, (struct work){spin, NULL, *(uint64_t *)parameters[0]});
+}
+
+/* Like the real one, it takes names without their version suffix and bypasses any preload. */
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status)
+{
+    static const struct {
+        const char *name;
+        void *function;
+    } table[] = {
+        {"cuGetProcAddress", cuGetProcAddress_v2},
+        {"cuGraphLaunch", cuGraphLaunch},
+        {"cuGraphInstantiateWithFlags", cuGraphInstantiateWithFlags},
+        {"cuStreamBeginCapture", cuStreamBeginCapture_v2},
+    };
+    (void)version, (void)flags;
+    *function = NULL;
+    for (size_t i = 0; i < sizeof table / sizeof *table; i++)
+        if (strcmp(name, table[i].name) == 0)
+            *function = table[i].function;
+    if (status)
+        *status = *function == NULL;
+    return 0;
+}

@@ -1,0 +1,200 @@
+/* The rendezvous, and moving bytes between ranks. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "nccl_sim.h"
+
+#define ABORT_CHECK_MS 10
+
+struct id_content {
+    uint64_t magic;
+    struct sockaddr_in root;
+};
+
+struct hello {
+    int rank;
+    int size_or_channel;
+    struct sockaddr_in address;
+};
+
+void sim_wait_for_abort(nw_nccl_comm comm)
+{
+    while (!comm->aborted)
+        poll(NULL, 0, ABORT_CHECK_MS);
+}
+
+static bool is_next(const struct transfer *transfers, size_t index)
+{
+    const struct transfer *mine = &transfers[index];
+    for (const struct transfer *earlier = transfers; earlier < mine; earlier++)
+        if (earlier->done < earlier->size && earlier->socket == mine->socket &&
+            earlier->outgoing == mine->outgoing)
+            return false;
+    return mine->done < mine->size;
+}
+
+static int step(nw_nccl_comm comm, struct transfer *transfer)
+{
+    char *at = (char *)transfer->data + transfer->done;
+    size_t left = transfer->size - transfer->done;
+    ssize_t moved = transfer->outgoing ? send(transfer->socket, at, left, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                       : recv(transfer->socket, at, left, MSG_DONTWAIT);
+    if (moved == 0 || (moved < 0 && errno != EAGAIN))
+        return sim_error(NW_NCCL_REMOTE_ERROR, "Connection closed by remote peer");
+    transfer->done += moved > 0 ? (size_t)moved : 0;
+    if (transfer->done == transfer->size && transfer->expected &&
+        memcmp(transfer->data, transfer->expected, transfer->size) != 0)
+        sim_wait_for_abort(comm);
+    return 0;
+}
+
+int sim_transfer(nw_nccl_comm comm, struct transfer *transfers, size_t count)
+{
+    while (!comm->aborted) {
+        struct pollfd waiting[MAX_RANKS * CHANNELS * 2];
+        nfds_t waiting_count = 0;
+        for (size_t i = 0; i < count && !comm->aborted; i++) {
+            int error = is_next(transfers, i) ? step(comm, &transfers[i]) : 0;
+            if (error)
+                return error;
+            if (is_next(transfers, i))
+                waiting[waiting_count++] = (struct pollfd){
+                    transfers[i].socket, transfers[i].outgoing ? POLLOUT : POLLIN, 0};
+        }
+        if (!waiting_count && !comm->aborted)
+            return 0;
+        poll(waiting, waiting_count, ABORT_CHECK_MS);
+    }
+    return NW_NCCL_INTERNAL_ERROR;
+}
+
+int sim_all_gather(nw_nccl_comm comm, const bool *excluded, void *all, size_t each)
+{
+    struct transfer transfers[2 * MAX_RANKS];
+    size_t count = 0;
+    for (int peer = 0; peer < comm->size; peer++) {
+        if (peer == comm->rank || (excluded && excluded[peer]))
+            continue;
+        int socket = comm->sockets[peer][BOOTSTRAP];
+        transfers[count++] = (struct transfer){
+            .socket = socket, .outgoing = true, .data = (char *)all + comm->rank * each, .size = each};
+        transfers[count++] =
+            (struct transfer){.socket = socket, .data = (char *)all + peer * each, .size = each};
+    }
+    return sim_transfer(comm, transfers, count);
+}
+
+static int listen_anywhere(struct sockaddr_in *address)
+{
+    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    socklen_t size = sizeof *address;
+    *address = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    if (bind(listener, (struct sockaddr *)address, size) || listen(listener, SOMAXCONN) ||
+        getsockname(listener, (struct sockaddr *)address, &size))
+        abort();
+    return listener;
+}
+
+static int without_delay(int socket)
+{
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return socket;
+}
+
+static int dial(const struct sockaddr_in *address, struct hello hello)
+{
+    int fd = without_delay(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
+        send(fd, &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
+        return fd;
+    sim_error(0, "Connect to 127.0.0.1<%d> failed : %s", ntohs(address->sin_port), strerror(errno));
+    close(fd);
+    return -1;
+}
+
+static int greet(int listener, struct hello *hello)
+{
+    int fd = without_delay(accept(listener, NULL, NULL));
+    if (recv(fd, hello, sizeof *hello, MSG_WAITALL) != sizeof *hello)
+        abort();
+    return fd;
+}
+
+/* Like the real one, it gives up on ranks that disagree and leaves them waiting. */
+static void *serve_as_root(void *data)
+{
+    int listener = (int)(intptr_t)data;
+    struct sockaddr_in addresses[MAX_RANKS] = {0};
+    int sockets[MAX_RANKS];
+    int size = 0;
+    for (int arrived = 0; !size || arrived < size; arrived++) {
+        struct hello hello;
+        int fd = greet(listener, &hello);
+        if ((size && size != hello.size_or_channel) || addresses[hello.rank].sin_port)
+            return NULL;
+        size = hello.size_or_channel;
+        sockets[arrived] = fd;
+        addresses[hello.rank] = hello.address;
+    }
+    for (int i = 0; i < size; i++) {
+        send(sockets[i], addresses, sizeof addresses, MSG_NOSIGNAL);
+        close(sockets[i]);
+    }
+    close(listener);
+    return NULL;
+}
+
+void sim_open_root(nw_nccl_id *id)
+{
+    struct id_content content = {0};
+    if (getrandom(&content.magic, sizeof content.magic, 0) < 0)
+        abort();
+    pthread_t thread;
+    pthread_create(&thread, NULL, serve_as_root, (void *)(intptr_t)listen_anywhere(&content.root));
+    pthread_detach(thread);
+    *id = (nw_nccl_id){0};
+    memcpy(id, &content, sizeof content);
+}
+
+static int connect_all(nw_nccl_comm comm, int listener, const struct sockaddr_in *addresses)
+{
+    for (int peer = 0; peer < comm->rank; peer++) {
+        for (int channel = 0; channel < CHANNELS; channel++) {
+            comm->sockets[peer][channel] =
+                dial(&addresses[peer], (struct hello){comm->rank, channel, {0}});
+            if (comm->sockets[peer][channel] < 0)
+                return NW_NCCL_REMOTE_ERROR;
+        }
+    }
+    for (int left = (comm->size - 1 - comm->rank) * CHANNELS; left; left--) {
+        struct hello hello;
+        int fd = greet(listener, &hello);
+        comm->sockets[hello.rank][hello.size_or_channel] = fd;
+    }
+    return 0;
+}
+
+int sim_rendezvous(nw_nccl_comm comm, const nw_nccl_id *id)
+{
+    struct id_content content;
+    struct hello hello = {comm->rank, comm->size, {0}};
+    struct sockaddr_in addresses[MAX_RANKS];
+    memcpy(&content, id, sizeof content);
+    int listener = listen_anywhere(&hello.address);
+    struct transfer answer = {
+        .socket = dial(&content.root, hello), .data = addresses, .size = sizeof addresses};
+    int result = answer.socket < 0 ? NW_NCCL_REMOTE_ERROR : sim_transfer(comm, &answer, 1);
+    if (!result)
+        result = connect_all(comm, listener, addresses);
+    if (answer.socket >= 0)
+        close(answer.socket);
+    close(listener);
+    return result;
+}

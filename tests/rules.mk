@@ -28,3 +28,14 @@ $(JOB).so: $(JOB_OBJECTS) $(SIM_NCCL) $(SIM_CUDA)
 	$(LINK_JOB) -shared -Wl,-Bsymbolic
 $(JOB)-other.so: $(JOB_OBJECTS) $(SIM_OTHER_NCCL) $(SIM_CUDA)
 	$(LINK_JOB) -shared -Wl,-Bsymbolic
+
+# The C example, against the real headers and runtime, both ways of linking it.
+CUDA_HOME ?= /usr/local/cuda
+NCCL_HOME ?= $(CUDA_HOME)
+EXAMPLES := $(BUILD)/examples/graph_hang-shared $(BUILD)/examples/graph_hang-static
+$(BUILD)/examples/%-shared: RUNTIME := -lcudart -Wl,-rpath,$(CUDA_HOME)/lib64
+$(BUILD)/examples/%-static: RUNTIME := -lcudart_static -ldl -lrt -pthread
+$(EXAMPLES): examples/graph_hang.c $(SIM_NCCL)
+	@mkdir -p $(@D)
+	$(COMPILE) -isystem $(NCCL_HOME)/include -isystem $(CUDA_HOME)/include -o $@ $^ \
+	    -L$(CUDA_HOME)/lib64 $(RUNTIME) -Wl,--allow-shlib-undefined

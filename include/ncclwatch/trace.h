@@ -193,6 +193,7 @@ struct nw_comm {
     uint32_t id; /* counts up within the process; 0: free */
     uint32_t parent_id;
     uint64_t key;       /* the same on every rank */
+    uint64_t key_salt;  /* with a parent, key is nw_mix(parent's key, key_salt) */
     uint64_t alias_key; /* after a grow: the key that the new ranks know it by */
     int32_t rank;       /* -1 while unknown, as are size and device */
     int32_t size;

@@ -52,10 +52,10 @@ static struct nw_live_comm *add_comm(const struct nw_call *call, nw_nccl_comm *m
     return comm;
 }
 
-static void set_key(struct nw_live_comm *comm, uint64_t base, int rank)
+static void derive_key(struct nw_comm *entry, const struct nw_comm *parent, uint64_t salt)
 {
-    comm->key_uses = nw_key_uses(base, rank);
-    comm->entry->key = nw_mix(base, NW_ADD(*comm->key_uses, 1));
+    entry->key_salt = salt;
+    entry->key = nw_mix(parent->key, salt);
 }
 
 static void describe_shrunk(struct nw_live_comm *comm, const struct nw_call *call)
@@ -64,10 +64,11 @@ static void describe_shrunk(struct nw_live_comm *comm, const struct nw_call *cal
     uint64_t excluded = 0; /* a sum, since ranks may list them in any order */
     int rank = parent->rank;
     for (int i = 0; call->list && i < call->size; i++) {
-        excluded += nw_mix(NW_SHRINK, (uint32_t)call->list[i]);
+        excluded += nw_mix(NW_ID_ncclCommShrink, (uint32_t)call->list[i]);
         rank -= call->list[i] < parent->rank;
     }
-    set_key(comm, nw_mix(parent->key, excluded), parent->rank);
+    comm->key_uses = nw_key_uses(nw_mix(parent->key, excluded), parent->rank);
+    derive_key(comm->entry, parent, nw_mix(excluded, NW_ADD(*comm->key_uses, 1)));
     comm->entry->rank = rank;
     comm->entry->size = parent->size - call->size;
 }
@@ -83,7 +84,7 @@ static void describe_grown(struct nw_live_comm *comm, const struct nw_call *call
         comm->entry->rank = call->peer;
         return;
     }
-    comm->entry->key = nw_mix(nw_mix(parent->entry->key, NW_ID_ncclCommGrow), ++parent->grows);
+    derive_key(comm->entry, parent->entry, nw_mix(nw_mix(0, NW_ID_ncclCommGrow), ++parent->grows));
     comm->entry->alias_key = id_key ? id_key : parent->grow_key;
     comm->entry->rank = parent->entry->rank;
     parent->grow_key = 0;
@@ -92,12 +93,12 @@ static void describe_grown(struct nw_live_comm *comm, const struct nw_call *call
 static void begin_split(struct nw_call *call, const struct nw_op *op)
 {
     struct nw_live_comm *parent = call->comm;
-    uint64_t base = nw_mix(nw_mix(parent->entry->key, NW_ID_ncclCommSplit), ++parent->splits);
+    uint64_t base = nw_mix(nw_mix(0, NW_ID_ncclCommSplit), ++parent->splits);
     struct nw_live_comm *comm =
         call->peer == NW_NCCL_NO_COLOR ? NULL : add_comm(call, call->made, op->entered_ns);
     if (comm) {
         comm->parent = parent;
-        comm->entry->key = nw_mix(base, (uint32_t)call->peer);
+        derive_key(comm->entry, parent->entry, nw_mix(base, (uint32_t)call->peer));
         comm->entry->split_key = call->split_key;
     }
     nw_batch_add(call->batch, comm ? comm : parent, &parent->entry->waits[NW_WAIT_HOST],
@@ -153,7 +154,9 @@ void nw_creation_begin(struct nw_call *call, struct nw_op *op)
     } else if (action == NW_GROW) {
         describe_grown(comm, call);
     } else {
-        set_key(comm, call->id ? nw_id_key(call->id) : 0, call->peer);
+        uint64_t id_key = call->id ? nw_id_key(call->id) : 0;
+        comm->key_uses = nw_key_uses(id_key, call->peer);
+        comm->entry->key = nw_mix(id_key, NW_ADD(*comm->key_uses, 1));
         comm->entry->rank = call->peer;
         comm->entry->size = call->size;
     }

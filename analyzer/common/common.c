@@ -1,0 +1,69 @@
+#include "common/common.h"
+
+#include <string.h>
+
+#define RANGES_WIDTH 40
+
+void make_plain(char *text)
+{
+    char *to = text;
+    for (const char *from = text; *from;) {
+        gunichar c = g_utf8_get_char_validated(from, -1);
+        bool valid = c < (gunichar)-2;
+        size_t length = valid ? (size_t)(g_utf8_next_char(from) - from) : 1;
+        if (valid && g_unichar_isprint(c) && (c == ' ' || !g_unichar_isspace(c))) {
+            memmove(to, from, length);
+            to += length;
+        } else {
+            *to++ = valid && g_unichar_isspace(c) ? ' ' : '?';
+        }
+        from += length;
+    }
+    *to = '\0';
+}
+
+char *plain_copy(const char *text)
+{
+    char *copy = g_strdup(text);
+    make_plain(copy);
+    return copy;
+}
+
+struct nw_words words(const char *format, ...)
+{
+    struct nw_words result;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    if (length >= (int)sizeof result.text) {
+        g_strlcpy(result.text + sizeof result.text - 4, "...", 4);
+        make_plain(result.text); /* the cut may have split a character */
+    }
+    return result;
+}
+
+static int compare_ints(const void *a, const void *b)
+{
+    return ORDER(*(const int *)a, *(const int *)b);
+}
+
+struct nw_words number_ranges(GArray *numbers)
+{
+    g_autoptr(GString) text = g_string_new("");
+    g_array_sort(numbers, compare_ints);
+    const int *sorted = (const int *)numbers->data;
+    guint next = 0;
+    while (next < numbers->len && text->len < RANGES_WIDTH) {
+        int first = sorted[next];
+        int last = first;
+        while (next < numbers->len && (gint64)sorted[next] - last <= 1)
+            last = sorted[next++];
+        g_string_append_printf(text, "%s%d", text->len ? "," : "", first);
+        if (last > first)
+            g_string_append_printf(text, "%c%d", last - 1 > first ? '-' : ',', last);
+    }
+    if (next < numbers->len)
+        g_string_append_printf(text, " and %u more", numbers->len - next);
+    return words("%s", text->str);
+}

@@ -1,0 +1,36 @@
+/* What every layer of the analyzer uses. */
+#ifndef ANALYZER_COMMON_H
+#define ANALYZER_COMMON_H
+
+#include <glib.h>
+#include <stdbool.h>
+
+#include "ncclwatch/describe.h"
+
+/* Walks a GPtrArray that doesn't grow meanwhile. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH(type, item, array)                                                                  \
+    for (type **item##_at = (type **)(array)->pdata, *item;                                      \
+         item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at); \
+         item##_at++)
+
+/* Walks a GArray. */
+#define EACH_ENTRY(type, item, array)                                                            \
+    for (type *item = (type *)(array)->data; item && item < (type *)(array)->data + (array)->len; \
+         item++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* Makes a string from a trace, or a file name, safe to print: valid UTF-8 on one line, with no
+ * control characters. The result is never longer than `text`. */
+void make_plain(char *text);
+char *plain_copy(const char *text);
+
+/* Fits what is left, and ends it with "..." if that is not all. */
+struct nw_words words(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+/* "0-3,7". Sorts `numbers`, an array of int. A long list ends in "and N more". */
+struct nw_words number_ranges(GArray *numbers);
+
+#endif

@@ -1,0 +1,176 @@
+/* Runs the rules, gives the verdict, and picks the world to report on. */
+#include "diagnose/diagnose.h"
+
+#include "diagnose/coverage.h"
+#include "diagnose/rules.h"
+
+/* A wait that is worth mentioning before its deadline. */
+#define NOTABLE_WAIT (10 * NW_SECOND)
+
+static void (*const rules[])(struct report *, struct wait_graph *) = {
+    rule_rank_layout, rule_call_mismatch, rule_first_error, rule_rank_gone,
+    rule_rank_absent, rule_gpu_blocked,   rule_deadlock,    rule_untraced,
+    rule_all_arrived, rule_gpu_stall,     rule_teardown,
+};
+
+/* The longest wait in the world, whether or not it is a stall. */
+static const struct nw_wait *longest_wait(const struct world *world, const struct member **waiter)
+{
+    const struct nw_wait *longest = NULL;
+    EACH (struct process, process, world->processes) {
+        EACH (struct member, member, process->members) {
+            for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++) {
+                const struct nw_wait *wait = &member->entry.waits[kind];
+                if (!member->rank || judge_wait(member, kind).gravity < STANDING ||
+                    (longest && wait->waited_ns <= longest->waited_ns))
+                    continue;
+                longest = wait;
+                *waiter = member;
+            }
+        }
+    }
+    return longest;
+}
+
+static void add_unknown(struct report *report)
+{
+    const struct member *waiter = NULL;
+    const struct nw_wait *wait = longest_wait(report->world, &waiter);
+    struct finding *finding = add_finding(report, CAUSE_UNKNOWN, POSSIBLE, wait ? waiter->comm : NULL);
+    summarize(finding, "a wait passed its deadline, and the traces don't say why");
+    if (wait) {
+        say(finding->evidence, "%s waited %s in %s", name_rank(waiter->rank).text,
+            nw_duration(wait->waited_ns).text, nw_describe_call(&wait->args).text);
+        advise_stack_dump(finding, waiter->process);
+    }
+    say(finding->fix, "Rerun with NCCL_DEBUG=INFO and a larger NCCLWATCH_SIZE.");
+}
+
+static bool made_progress_lately(const struct world *world)
+{
+    EACH (struct process, process, world->processes) {
+        uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
+        uint64_t horizon = deadline ? deadline : NW_DEFAULT_DEADLINE;
+        EACH (struct member, member, process->members) {
+            const struct nw_comm *entry = &member->entry;
+            uint64_t latest = MAX(MAX(entry->progress_ns, entry->launched_ns), entry->ready_ns);
+            if (process->live && latest && latest + horizon > process->info.heartbeat_ns)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Collectives that some ranks made and others never did, though nothing waited for long. */
+static const struct comm *find_uneven_comm(const struct world *world)
+{
+    EACH (struct comm, comm, world->comms) {
+        const struct member *first = comm->members->pdata[0];
+        bool uneven = false;
+        bool abandoned = false;
+        EACH (struct member, member, comm->members) {
+            uneven |= member->entry.collective_lane.issued != first->entry.collective_lane.issued;
+            abandoned |= member->entry.frozen_ns && worked_after(member->process, member->entry.frozen_ns);
+        }
+        if (uneven && !abandoned)
+            return comm;
+    }
+    return NULL;
+}
+
+/* Why the world can't be called healthy, or NULL. */
+static char *find_doubt(const struct report *report)
+{
+    const struct world *world = report->world;
+    g_autoptr(GPtrArray) failed = g_ptr_array_new();
+    g_autoptr(GPtrArray) silent = g_ptr_array_new();
+    EACH (struct process, process, world->processes)
+        if (!process->live && !exited_cleanly(process))
+            g_ptr_array_add(process->info.ending ? failed : silent, process);
+    const struct member *waiter = NULL;
+    const struct nw_wait *wait = longest_wait(world, &waiter);
+    const struct comm *uneven = world->live ? NULL : find_uneven_comm(world);
+
+    if (failed->len)
+        return g_strdup_printf("%s exited with status %d, and NCCL shows no fault",
+                               name_processes(failed).text,
+                               ((const struct process *)failed->pdata[0])->info.exit_status);
+    if (silent->len)
+        return g_strdup_printf("%s ended without an exit, and NCCL shows no fault",
+                               name_processes(silent).text);
+    if (world->live && wait && wait->waited_ns >= NOTABLE_WAIT)
+        return g_strdup_printf("%s has waited %s in %s, and its deadline has not passed",
+                               name_rank(waiter->rank).text, nw_duration(wait->waited_ns).text,
+                               nw_describe_call(&wait->args).text);
+    if (uneven)
+        return g_strdup_printf("the ranks made different numbers of calls on %s", name_comm(uneven).text);
+    if (report->blind)
+        return g_strdup("no fault was seen, but not everything was visible");
+    if (world->live && !made_progress_lately(world))
+        return g_strdup(wait ? "the job is waiting, and no deadline has passed"
+                             : "the job is running, and has made no NCCL call lately");
+    return NULL;
+}
+
+static void judge_faultless(struct report *report)
+{
+    note_past_trouble(report);
+    report->summary = find_doubt(report);
+    report->verdict = report->summary ? VERDICT_INCONCLUSIVE : VERDICT_HEALTHY;
+    if (!report->summary)
+        report->summary = g_strdup(report->world->live ? "the job is running and making progress"
+                                                       : "every rank finished and exited cleanly");
+}
+
+static int by_rank(const void *a, const void *b)
+{
+    const struct culprit *first = a;
+    const struct culprit *second = b;
+    return first->rank != second->rank ? ORDER((unsigned)first->rank, (unsigned)second->rank)
+                                       : ORDER(first->comm_rank, second->comm_rank);
+}
+
+static struct report *diagnose_world(const struct world *world)
+{
+    struct report *report = report_new(world);
+    struct timeline timeline = world_timeline(world);
+    bool stalled = timeline.first_stall != NEVER;
+    report->verdict = stalled ? VERDICT_STALLED : VERDICT_FAILED;
+    report->failed_at = stalled ? timeline.first_stall : world->last_seen;
+    report->stalled_ns = timeline.longest_ns;
+
+    struct wait_graph *graph = wait_graph_build(world, timeline);
+    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+        rules[i](report, graph);
+    wait_graph_free(graph);
+    if (stalled && !report->findings->len)
+        add_unknown(report);
+    EACH (struct finding, finding, report->findings)
+        g_array_sort(finding->culprits, by_rank);
+
+    find_gaps(report);
+    if (!report->findings->len)
+        judge_faultless(report);
+    return report;
+}
+
+static int urgency(const struct report *report)
+{
+    if (report->findings->len)
+        return report->stalled_ns && report->world->live ? 3 : 2;
+    return report->world->comms->len ? 1 : 0;
+}
+
+struct report *diagnose(const struct model *model)
+{
+    struct report *chosen = diagnose_world(model->worlds->pdata[0]);
+    for (guint i = 1; i < model->worlds->len; i++) {
+        struct report *report = diagnose_world(model->worlds->pdata[i]);
+        bool wins = urgency(report) != urgency(chosen) ? urgency(report) > urgency(chosen)
+                                                       : report->failed_at >= chosen->failed_at;
+        report_free(wins ? chosen : report);
+        chosen = wins ? report : chosen;
+    }
+    chosen->other_worlds = model->worlds->len - 1;
+    return chosen;
+}

@@ -1,0 +1,111 @@
+#include "diagnose/phrases.h"
+
+#include <string.h>
+
+const char *plural(uint64_t count, const char *one, const char *many)
+{
+    return count == 1 ? one : many;
+}
+
+struct nw_words name_culprits(const GArray *culprits)
+{
+    g_autoptr(GArray) ranks = g_array_new(false, false, sizeof(int));
+    g_autoptr(GArray) pids = g_array_new(false, false, sizeof(int));
+    g_autoptr(GArray) comm_ranks = g_array_new(false, false, sizeof(int));
+    EACH_ENTRY (const struct culprit, culprit, culprits) {
+        if (culprit->rank >= 0)
+            g_array_append_val(ranks, culprit->rank);
+        else if (culprit->process)
+            g_array_append_val(pids, culprit->process->info.pid);
+        else
+            g_array_append_val(comm_ranks, culprit->comm_rank);
+    }
+    const struct {
+        GArray *numbers;
+        const char *noun;
+    } parts[] = {{ranks, "rank"}, {pids, "pid"}, {comm_ranks, "the communicator's rank"}};
+    g_autoptr(GString) text = g_string_new("");
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+        if (!parts[i].numbers->len)
+            continue;
+        struct nw_words numbers = number_ranges(parts[i].numbers);
+        g_string_append_printf(text, "%s%s%s %s", text->len ? " and " : "", parts[i].noun,
+                               strpbrk(numbers.text, ",-") ? "s" : "", numbers.text);
+    }
+    return words("%s", text->len ? text->str : "no rank");
+}
+
+static void add_name(GArray *culprits, const struct rank *rank, const struct process *process)
+{
+    struct culprit culprit = {rank ? rank->number : UNKNOWN_RANK, UNKNOWN_RANK, process};
+    g_array_append_val(culprits, culprit);
+}
+
+static GArray *new_names(void)
+{
+    return g_array_new(false, false, sizeof(struct culprit));
+}
+
+struct nw_words name_rank(const struct rank *rank)
+{
+    g_autoptr(GArray) names = new_names();
+    add_name(names, rank, rank->process);
+    return name_culprits(names);
+}
+
+struct nw_words name_ranks(const GPtrArray *ranks)
+{
+    g_autoptr(GArray) names = new_names();
+    EACH (struct rank, rank, ranks)
+        add_name(names, rank, rank->process);
+    return name_culprits(names);
+}
+
+struct nw_words name_members(const GPtrArray *members)
+{
+    g_autoptr(GArray) names = new_names();
+    EACH (struct member, member, members)
+        add_name(names, member->rank, member->process);
+    return name_culprits(names);
+}
+
+struct nw_words name_processes(const GPtrArray *processes)
+{
+    g_autoptr(GArray) names = new_names();
+    EACH (struct process, process, processes) {
+        guint before = names->len;
+        EACH (struct member, member, process->members)
+            if (member->rank && member->rank->members->pdata[0] == member)
+                add_name(names, member->rank, process);
+        if (names->len == before)
+            add_name(names, NULL, process);
+    }
+    return name_culprits(names);
+}
+
+struct nw_words name_comm(const struct comm *comm)
+{
+    const char *name = ((const struct member *)comm->members->pdata[0])->entry.name;
+    return words("communicator %s (%s%s%d %s)", nw_comm_label(comm->key).text, name,
+                 name[0] ? ", " : "", comm->size, plural(comm->size, "rank", "ranks"));
+}
+
+struct nw_words name_position(enum nw_lane_kind kind, uint64_t position)
+{
+    static const char *const nouns[NW_LANE_LIMIT] = {
+        [NW_LANE_NONE] = "call",  [NW_LANE_COLLECTIVE] = "call", [NW_LANE_SETUP] = "set-up call",
+        [NW_LANE_SEND] = "send",  [NW_LANE_RECV] = "receive",    [NW_LANE_SIGNAL] = "signal",
+        [NW_LANE_WAIT_SIGNAL] = "signal wait",
+    };
+    return words("%s #%" PRIu64, nouns[kind], position);
+}
+
+void advise_stack_dump(struct finding *finding, const struct process *process)
+{
+    const char *program = process_fact(process, "program");
+    unsigned pid = process->info.pid;
+    say(finding->fix, "While the job hangs, see where it is. On %s: %s", process->info.host,
+        program && strstr(program, "python")
+            ? words("`py-spy dump --native --pid %u`", pid).text
+            : words("`gdb -batch -ex 'thread apply all bt' -p %u`", pid).text);
+}

@@ -1,0 +1,25 @@
+/* The words that findings share. */
+#ifndef DIAGNOSE_PHRASES_H
+#define DIAGNOSE_PHRASES_H
+
+#include "diagnose/report.h"
+
+/* "rank 1", "ranks 0,2-7", or by pid where there is no job-wide rank. */
+struct nw_words name_rank(const struct rank *rank);
+struct nw_words name_ranks(const GPtrArray *ranks);
+struct nw_words name_members(const GPtrArray *members);
+struct nw_words name_processes(const GPtrArray *processes);
+struct nw_words name_culprits(const GArray *culprits);
+
+/* "communicator 1a2b3c4d (4 ranks)" */
+struct nw_words name_comm(const struct comm *comm);
+
+/* "call #5", "receive #2" */
+struct nw_words name_position(enum nw_lane_kind kind, uint64_t position);
+
+const char *plural(uint64_t count, const char *one, const char *many);
+
+/* Adds the command that shows where a culprit's threads are. */
+void advise_stack_dump(struct finding *finding, const struct process *process);
+
+#endif

@@ -1,0 +1,95 @@
+/* The result of a diagnosis: all that a renderer sees besides the model. */
+#ifndef DIAGNOSE_REPORT_H
+#define DIAGNOSE_REPORT_H
+
+#include "model/model.h"
+
+enum verdict {
+    VERDICT_HEALTHY,
+    VERDICT_STALLED,
+    VERDICT_FAILED,
+    VERDICT_INCONCLUSIVE,
+};
+
+enum confidence {
+    POSSIBLE,
+    LIKELY,
+    PROVED,
+};
+
+/* X(enumerator, name in reports, meaning) */
+#define CAUSES(X)                                                                                \
+    X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                      \
+    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined the communicator")          \
+    X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")             \
+    X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")               \
+    X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")                    \
+    X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                        \
+    X(CAUSE_GPU_BLOCKED, "gpu-blocked", "earlier work on its GPU never finished")                \
+    X(CAUSE_TRANSPORT_STALL, "transport-stall", "data does not arrive between the GPUs")         \
+    X(CAUSE_GPU_STALL, "gpu-stall", "GPU work that the shim can't see into never finished")      \
+    X(CAUSE_GPU_ERROR, "gpu-error", "the CUDA driver reports a fault")                           \
+    X(CAUSE_NCCL_ERROR, "nccl-error", "NCCL returned an error")                                  \
+    X(CAUSE_TEARDOWN_HANG, "teardown-hang", "ending a communicator never returned")              \
+    X(CAUSE_UNKNOWN, "unknown", "the evidence doesn't say why")
+
+enum cause {
+#define CAUSE_ENUMERATOR(enumerator, name, meaning) enumerator,
+    CAUSES(CAUSE_ENUMERATOR)
+#undef CAUSE_ENUMERATOR
+};
+
+struct culprit {
+    int rank;                      /* job-wide, or UNKNOWN_RANK */
+    int comm_rank;                 /* in the finding's communicator, or UNKNOWN_RANK */
+    const struct process *process; /* NULL if it has no trace */
+};
+
+struct finding {
+    enum cause cause;
+    enum confidence confidence;
+    char *summary;
+    const struct comm *comm;
+    GArray *culprits;
+    GPtrArray *evidence; /* these three hold sentences, the most useful first */
+    GPtrArray *fix;
+    GPtrArray *ruled_out;
+};
+
+struct report {
+    const struct world *world;
+    guint other_worlds;
+    enum verdict verdict;
+    char *summary;       /* where there is no finding */
+    uint64_t stalled_ns; /* the longest wait */
+    int64_t failed_at;
+    GPtrArray *findings; /* the root cause first */
+    GPtrArray *notes;
+    GPtrArray *gaps;
+    bool blind; /* a gap could hide a fault */
+};
+
+struct report *report_new(const struct world *world);
+void report_free(struct report *report);
+
+/* The root cause in one sentence, or why there is none. */
+const char *report_summary(const struct report *report);
+
+const char *verdict_name(enum verdict verdict);
+const char *confidence_name(enum confidence confidence);
+const char *cause_name(enum cause cause);
+const char *cause_meaning(enum cause cause);
+
+struct finding *add_finding(struct report *report, enum cause cause, enum confidence confidence,
+                            const struct comm *comm);
+void summarize(struct finding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void say(GPtrArray *sentences, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Lowers the finding's confidence to at most this. */
+void doubt(struct finding *finding, enum confidence at_most);
+
+void blame(struct finding *finding, const struct rank *rank);
+void blame_members(struct finding *finding, const GPtrArray *members);
+void blame_untraced(struct finding *finding, int rank, int comm_rank);
+
+#endif

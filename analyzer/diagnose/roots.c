@@ -1,0 +1,100 @@
+/* What the rules for the wait graph's roots have in common. */
+#include "diagnose/rules.h"
+
+#include "model/history.h"
+
+/* ", starting with ncclAllReduce(...)" */
+static struct nw_words graph_opening(const struct meeting *meeting)
+{
+    const struct member *waiter = meeting->waiters->pdata[0];
+    struct nw_args first;
+    if (meeting->args.call != NW_ID_cuGraphLaunch)
+        return words("%s", "");
+    struct history *history = history_read(waiter, member_lane(waiter, meeting->kind, meeting->peer));
+    bool known = history_call(history, meeting->first, &first);
+    history_free(history);
+    return known ? words(", the first being %s", nw_describe_call(&first).text) : words("%s", "");
+}
+
+void say_who_waits(struct finding *finding, const struct meeting *meeting)
+{
+    struct nw_words call = nw_describe_call(&meeting->args);
+    g_autofree char *place =
+        meeting->kind == NW_LANE_NONE
+            ? g_strdup_printf("%s, for", call.text)
+            : g_strdup_printf("%s, %s%s, on", name_position(meeting->kind, meeting->first).text,
+                              meeting->args.call ? call.text : "no longer in the log",
+                              graph_opening(meeting).text);
+    say(finding->evidence, "%s waited %s in %s %s", name_members(meeting->waiters).text,
+        nw_duration(meeting->stall.waited_ns).text, place, name_comm(meeting->comm).text);
+}
+
+static guint count_roots(const struct wait_graph *graph)
+{
+    guint count = 0;
+    EACH (struct node, node, graph->reached)
+        count += node->kind != NODE_MEETING && !node->awaits->len && node->via;
+    return count;
+}
+
+struct finding *blame_roots(struct report *report, const struct wait_graph *graph,
+                            const struct roots *roots, enum cause cause)
+{
+    const struct meeting *meeting = roots->meeting;
+    const struct world *world = graph->world;
+    struct finding *finding = add_finding(report, cause, PROVED, meeting->comm);
+    say_who_waits(finding, meeting);
+    EACH (struct node, node, roots->nodes) {
+        const struct member *member = rank_member(node->rank, meeting->comm);
+        blame(finding, node->rank);
+        if (node->guessed || (member && member->entry.flags & NW_COMM_LANES_DROPPED))
+            doubt(finding, POSSIBLE);
+        if (member && !member_counts_exact(member))
+            doubt(finding, LIKELY);
+    }
+    /* Of several roots, one may be waiting for another outside NCCL; or for an untraced rank. */
+    if (count_roots(graph) > 1 || (int)world->ranks->len < world->ranks_expected ||
+        meeting->stall.gravity < EXPIRED || meeting->sketchy)
+        doubt(finding, LIKELY);
+    return finding;
+}
+
+static void say_who_else_waits(struct finding *finding, const struct roots *roots)
+{
+    g_autoptr(GHashTable) victims = g_hash_table_new(NULL, NULL);
+    EACH (struct node, node, roots->nodes)
+        explain(node, victims);
+    EACH (struct member, waiter, roots->meeting->waiters)
+        g_hash_table_remove(victims, waiter->rank);
+
+    g_autoptr(GPtrArray) others = g_ptr_array_new();
+    GHashTableIter at;
+    g_hash_table_iter_init(&at, victims);
+    for (void *rank; g_hash_table_iter_next(&at, &rank, NULL);)
+        g_ptr_array_add(others, rank);
+    if (others->len)
+        say(finding->evidence, "Held up by this, in other calls: %s", name_ranks(others).text);
+}
+
+void for_each_roots(struct report *report, struct wait_graph *graph, enum node_kind kind,
+                    roots_rule *rule)
+{
+    EACH (struct node, first, graph->reached) {
+        if (first->kind != kind || !is_open_root(first) || !first->via ||
+            report->findings->len >= MOST_FINDINGS)
+            continue;
+        g_autoptr(GPtrArray) nodes = g_ptr_array_new();
+        g_autoptr(GPtrArray) ranks = g_ptr_array_new();
+        EACH (struct node, node, graph->reached) {
+            if (node->kind != kind || !is_open_root(node) || node->via != first->via)
+                continue;
+            g_ptr_array_add(nodes, node);
+            if (node->rank)
+                g_ptr_array_add(ranks, node->rank);
+        }
+        struct roots roots = {first->via->meeting, nodes, ranks};
+        struct finding *finding = rule(report, graph, &roots);
+        if (finding)
+            say_who_else_waits(finding, &roots);
+    }
+}

@@ -1,0 +1,179 @@
+/* rank-absent and missing-at-init: the others wait for a rank that waits for nothing. */
+#include "diagnose/rules.h"
+
+/* The watchdog samples twice a second, so this covers the rank's last work before the stall. */
+#define RECENTLY ((int64_t)NW_SECOND / 2)
+
+static bool is_creation(const struct meeting *meeting)
+{
+    return meeting->kind == NW_LANE_NONE || meeting->args.call == NW_ID_ncclCommSplit;
+}
+
+static bool has_moved_on(const struct rank *rank, const struct comm *comm)
+{
+    const struct member *member = rank_member(rank, comm);
+    return (member && member->entry.teardown_ns) || exited_cleanly(rank->process);
+}
+
+struct finding *blame_extra_call(struct report *report, const struct roots *roots)
+{
+    const struct meeting *meeting = roots->meeting;
+    if (is_creation(meeting) || roots->ranks->len <= meeting->waiters->len)
+        return NULL;
+    EACH (struct rank, rank, roots->ranks)
+        if (!has_moved_on(rank, meeting->comm))
+            return NULL;
+    struct finding *finding = add_finding(report, CAUSE_CALL_MISMATCH, LIKELY, meeting->comm);
+    blame_members(finding, meeting->waiters);
+    summarize(finding, "%s made a call that the others never made",
+              name_culprits(finding->culprits).text);
+    say_who_waits(finding, meeting);
+    say(finding->evidence, "%s finished with this communicator before that call",
+        name_ranks(roots->ranks).text);
+    say(finding->fix, "Look for a collective that runs on some ranks only, such as in logging, "
+                      "evaluation or a checkpoint under `if rank == 0`. Every rank must call it.");
+    return finding;
+}
+
+static const struct nw_thread *thread_in_call(const struct process *process)
+{
+    EACH_ENTRY (const struct nw_thread, thread, process->threads)
+        if (thread->tid && thread->entered_ns)
+            return thread;
+    return NULL;
+}
+
+static bool was_busy(const struct process *process, int64_t since)
+{
+    EACH_ENTRY (const struct nw_thread, thread, process->threads)
+        if (thread->tid && thread->busy_ns && world_time(process, thread->busy_ns) > since)
+            return true;
+    return false;
+}
+
+static bool was_launching(const struct rank *rank, int64_t since)
+{
+    EACH (struct member, member, rank->members)
+        if (member->entry.launched_ns && world_time(rank->process, member->entry.launched_ns) > since)
+            return true;
+    return false;
+}
+
+static void say_how_far(struct finding *finding, const struct meeting *meeting,
+                        const struct rank *rank)
+{
+    const struct member *member = rank_member(rank, meeting->comm);
+    if (!member || is_creation(meeting))
+        return;
+    const struct lane *lane = answering_lane(meeting, member);
+    struct nw_words name = name_rank(rank);
+    if (lane->issued >= meeting->need)
+        say(finding->evidence, "%s made the call inside a group, and never called ncclGroupEnd",
+            name.text);
+    else
+        say(finding->evidence, "%s stopped after %" PRIu64 " matching %s, %" PRIu64 " completed",
+            name.text, lane->issued, plural(lane->issued, "call", "calls"), lane->completed);
+}
+
+/* Says what the rank was doing instead. One that was working may only be slow. */
+static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
+                       const struct meeting *meeting, const struct rank *rank, bool aloud)
+{
+    const struct process *process = rank->process;
+    const struct nw_thread *in_call = thread_in_call(process);
+    int64_t judged = judged_at(graph, meeting);
+    struct nw_words doing = words("was alive and outside NCCL, using no CPU in its NCCL threads");
+    if (process->info.gaps & NW_GAP_NO_WATCHDOG) {
+        doubt(finding, LIKELY);
+        doing = words("had no watchdog, so it may also have been killed");
+    } else if (in_call) {
+        doing = words("was alive, inside %s", nw_describe_call(&in_call->args).text);
+        if (!nw_ends_comm(nw_call_action(in_call->args.call)))
+            doubt(finding, LIKELY);
+    } else if (was_launching(rank, judged - RECENTLY)) {
+        doubt(finding, POSSIBLE);
+        doing = words("was still launching other work, so it may only be behind");
+    } else if (was_busy(process, judged - RECENTLY)) {
+        doubt(finding, LIKELY);
+        doing = words("was outside NCCL and using the CPU, so it may only be slow");
+    }
+    if (!process->clock_aligned && !process->live)
+        doubt(finding, LIKELY);
+    if (aloud)
+        say(finding->evidence, "%s %s", name_rank(rank).text, doing.text);
+}
+
+static void summarize_absence(struct finding *finding, const struct meeting *meeting)
+{
+    struct nw_words who = name_culprits(finding->culprits);
+    const char *call = nw_call_name(meeting->args.call);
+    if (meeting->kind == NW_LANE_NONE)
+        summarize(finding, "%s never joined the communicator", who.text);
+    else if (meeting->args.call == NW_ID_cuGraphLaunch)
+        summarize(finding, "%s never launched the CUDA graph that the others are in", who.text);
+    else if (meeting->kind >= NW_LANE_SEND)
+        summarize(finding, "%s never made the call to match %s's %s", who.text,
+                  name_members(meeting->waiters).text, call ? call : "call");
+    else
+        summarize(finding, "%s never called %s", who.text, call ? call : "the next collective");
+}
+
+static struct finding *start_finding(struct report *report, const struct wait_graph *graph,
+                                     const struct roots *roots)
+{
+    const struct meeting *meeting = roots->meeting;
+    enum cause cause = is_creation(meeting) ? CAUSE_MISSING_AT_INIT : CAUSE_RANK_ABSENT;
+    struct finding *finding = blame_roots(report, graph, roots, cause);
+    summarize_absence(finding, meeting);
+    return finding;
+}
+
+static struct finding *absent(struct report *report, const struct wait_graph *graph,
+                              const struct roots *roots)
+{
+    const struct meeting *meeting = roots->meeting;
+    const struct rank *first = roots->ranks->pdata[0];
+    struct finding *finding = blame_extra_call(report, roots);
+    if (finding)
+        return finding;
+
+    finding = start_finding(report, graph, roots);
+    say_how_far(finding, meeting, first);
+    EACH (struct rank, rank, roots->ranks)
+        weigh_rank(finding, graph, meeting, rank, rank == first);
+    if (roots->ranks->len > meeting->waiters->len && !is_creation(meeting)) {
+        doubt(finding, POSSIBLE);
+        say(finding->evidence, "Most ranks are absent, so it may be %s that made one call too many",
+            name_members(meeting->waiters).text);
+    }
+    if (meeting->kind == NW_LANE_RECV || nw_call_action(meeting->args.call) == NW_BROADCAST) {
+        doubt(finding, LIKELY);
+        say(finding->evidence, "An idle server also leaves a receive or a broadcast posted");
+    }
+
+    advise_stack_dump(finding, first->process);
+    say(finding->fix, "Read its log for an error or an early return, and look for a branch that "
+                      "only this rank takes. Every rank must make the same calls.");
+    if (!is_creation(meeting) && member_counts_exact(meeting->waiters->pdata[0]))
+        say(finding->ruled_out, "a mismatch (the calls that it did make agree)");
+    say(finding->ruled_out, "the network or a dead process");
+    return finding;
+}
+
+static struct finding *late(struct report *report, const struct wait_graph *graph,
+                            const struct roots *roots)
+{
+    struct finding *finding = start_finding(report, graph, roots);
+    doubt(finding, LIKELY);
+    summarize(finding, "%s made the call only after the others had given up",
+              name_culprits(finding->culprits).text);
+    say(finding->fix, "Read its log for what delayed it. If that is normal, as with a checkpoint or "
+                      "a compilation, raise the timeout that ended the job.");
+    return finding;
+}
+
+void rule_rank_absent(struct report *report, struct wait_graph *graph)
+{
+    for_each_roots(report, graph, NODE_HOST, absent);
+    for_each_roots(report, graph, NODE_LATE, late);
+}

@@ -1,0 +1,137 @@
+/* Every rank reached the same call and it never finished: transport-stall, or gpu-stall inside a
+ * graph. Nothing within a process can prove either. */
+#include "diagnose/rules.h"
+
+#include <string.h>
+
+static bool spans_hosts(const struct comm *comm)
+{
+    const struct process *first = ((const struct member *)comm->members->pdata[0])->process;
+    EACH (struct member, member, comm->members) {
+        const struct process *process = member->process;
+        /* NCCL takes ranks with different NCCL_HOSTIDs for different hosts. */
+        if (strcmp(process->info.boot_id, first->info.boot_id) != 0 ||
+            process->info.net_namespace != first->info.net_namespace ||
+            g_strcmp0(process_fact(process, "env.NCCL_HOSTID"), process_fact(first, "env.NCCL_HOSTID")))
+            return true;
+    }
+    return false;
+}
+
+static void advise_on_network(struct finding *finding, const struct process *process)
+{
+    const char *interface = process_fact(process, "env.NCCL_SOCKET_IFNAME");
+    say(finding->fix, "Check the links between the hosts%s with `ip -s link` and `ibstat`, and any "
+                      "firewall. Rerun with NCCL_DEBUG=INFO to see which path NCCL takes.",
+        interface ? words(" (NCCL_SOCKET_IFNAME=%s)", interface).text : "");
+}
+
+static void advise_on_transport(struct finding *finding, const struct meeting *meeting)
+{
+    const struct process *process = ((const struct member *)meeting->waiters->pdata[0])->process;
+    if (spans_hosts(meeting->comm))
+        advise_on_network(finding, process);
+    if (g_strcmp0(process_fact(process, "env.NCCL_P2P_DISABLE"), "1") != 0)
+        say(finding->fix, "Rerun once with NCCL_P2P_DISABLE=1. If that passes, have PCIe ACS and "
+                          "the IOMMU corrected on the host.");
+    else
+        say(finding->fix, "P2P is already off. Rerun once with NCCL_SHM_DISABLE=1 and "
+                          "NCCL_NVLS_ENABLE=0, then try a newer NCCL.");
+}
+
+/* A rank that is ahead has finished its own part. It did not skip anything, and nor did the rest. */
+static void say_who_is_ahead(struct finding *finding, const struct meeting *meeting)
+{
+    g_autoptr(GPtrArray) ahead = g_ptr_array_new();
+    if (meeting->kind == NW_LANE_COLLECTIVE)
+        EACH (struct member, member, meeting->comm->members)
+            if (answering_lane(meeting, member)->completed >= meeting->need)
+                g_ptr_array_add(ahead, member);
+    if (ahead->len)
+        say(finding->evidence, "%s finished that call, which a rank can do before its data has "
+                               "arrived. Completed counts differ, but no rank skipped a call.",
+            name_members(ahead).text);
+}
+
+static bool watches_every_stream(const struct meeting *meeting)
+{
+    EACH (struct member, waiter, meeting->waiters)
+        if (waiter->entry.waits[NW_WAIT_GPU].flags & NW_WAIT_SEVERAL_STREAMS)
+            return false;
+    return true;
+}
+
+static void describe_transport(struct finding *finding, const struct meeting *meeting)
+{
+    const char *call = nw_call_name(meeting->args.call);
+    finding->cause = CAUSE_TRANSPORT_STALL;
+    summarize(finding, "all ranks reached the same %s, and it never finished", call ? call : "call");
+    say_who_is_ahead(finding, meeting);
+    if (meeting->first > 1)
+        say(finding->evidence, "The %" PRIu64 " before it completed, so this path used to work",
+            meeting->first - 1);
+    advise_on_transport(finding, meeting);
+    say(finding->ruled_out, "a skipped or mismatched call");
+    if (!watches_every_stream(meeting) || !meeting->reached_by_a_stream)
+        doubt(finding, POSSIBLE);
+    else
+        say(finding->ruled_out, "a busy GPU (every stream reached the call)");
+}
+
+static void describe_graph(struct finding *finding)
+{
+    finding->cause = CAUSE_GPU_STALL;
+    summarize(finding, "all ranks launched the same CUDA graph, and it never finished");
+    say(finding->evidence, "Inside a graph, a stuck kernel on one rank looks like a stuck transport");
+    say(finding->fix, "Rerun without CUDA graphs (vLLM: --enforce-eager; SGLang: "
+                      "--disable-cuda-graph). The report will then name the rank or the call.");
+    say(finding->ruled_out, "a skipped launch or a mismatch");
+}
+
+static void describe_setup(struct finding *finding, const struct meeting *meeting)
+{
+    const char *call = nw_call_name(meeting->args.call);
+    summarize(finding, "all ranks entered %s, and it never returned", call ? call : "the call");
+    advise_on_network(finding, ((const struct member *)meeting->waiters->pdata[0])->process);
+    say(finding->ruled_out, "a missing rank");
+}
+
+static bool any_is_in_a_graph(const struct meeting *meeting)
+{
+    EACH (struct member, waiter, meeting->waiters)
+        if (member_lane(waiter, meeting->kind, meeting->peer)->front.call == NW_ID_cuGraphLaunch)
+            return true;
+    return false;
+}
+
+void rule_all_arrived(struct report *report, struct wait_graph *graph)
+{
+    /* One broken path stalls many calls. The one that stalled first is nearest to it. */
+    const struct meeting *meeting = NULL;
+    guint stuck = 0;
+    EACH (struct node, node, graph->reached) {
+        if (node->kind != NODE_MEETING || !is_open_root(node))
+            continue;
+        stuck++;
+        if (!meeting || node->meeting->stall.since < meeting->stall.since)
+            meeting = node->meeting;
+    }
+    if (!meeting)
+        return;
+    EACH (struct node, node, graph->reached)
+        if (node->kind == NODE_MEETING && is_open_root(node))
+            explain(node, NULL);
+
+    struct finding *finding =
+        add_finding(report, CAUSE_UNKNOWN, meeting->sketchy ? POSSIBLE : LIKELY, meeting->comm);
+    say_who_waits(finding, meeting);
+    if (meeting->kind == NW_LANE_NONE || meeting->kind == NW_LANE_SETUP)
+        describe_setup(finding, meeting);
+    else if (any_is_in_a_graph(meeting))
+        describe_graph(finding);
+    else
+        describe_transport(finding, meeting);
+    if (stuck > 1)
+        say(finding->evidence, "%u other %s stuck in the same way", stuck - 1,
+            plural(stuck - 1, "call is", "calls are"));
+}

@@ -1,0 +1,227 @@
+/* nccl-error and gpu-error: the first error that the job never got past, unless a stall came
+ * before it or a peer's departure explains it. */
+#include "diagnose/rules.h"
+
+/* The heartbeats of processes that were killed together end within this of each other. */
+#define TOGETHER ((int64_t)NW_SECOND / 4)
+
+struct error {
+    const struct nw_incident *incident;
+    const struct process *process;
+    const struct member *member; /* NULL if it had no communicator */
+    int64_t time;
+};
+
+static bool waited_again(const struct process *process, uint64_t ns)
+{
+    EACH (struct member, member, process->members)
+        for (enum nw_wait_kind kind = NW_WAIT_HOST; kind <= NW_WAIT_GPU; kind++)
+            if (member->comm && member->entry.waits[kind].since_ns > ns &&
+                !member->entry.waits[kind].broken_ns)
+                return true;
+    return false;
+}
+
+static bool had_work_open(const struct member *member)
+{
+    return member->entry.waits[NW_WAIT_HOST].since_ns || member->entry.waits[NW_WAIT_GPU].since_ns;
+}
+
+static bool is_harmless(const struct error *error)
+{
+    const struct process *process = error->process;
+    const struct member *member = error->member;
+    enum nw_action action = nw_call_action(error->incident->args.call);
+    uint64_t time = error->incident->time_ns;
+    if (error->incident->kind == NW_INCIDENT_CUDA_ERROR)
+        return exited_cleanly(process);
+    bool was_rejection = error->incident->result == NW_NCCL_INVALID_ARGUMENT ||
+                         error->incident->result == NW_NCCL_INVALID_USAGE;
+    if (worked_after(process, time) || (was_rejection && waited_again(process, time)))
+        return true;
+    if (action == NW_LOCAL) /* libraries probe with these */
+        return process->info.ending != NW_ENDING_EXIT || exited_cleanly(process);
+    /* Ranks that have finished hang up on each other in no particular order. */
+    return (nw_ends_comm(action) || (action == NW_POLL && member && !had_work_open(member))) &&
+           (exited_cleanly(process) || (member && member->entry.teardown_ns && process->live));
+}
+
+static bool first_error_of(const struct process *process, struct error *error)
+{
+    EACH_ENTRY (const struct nw_incident, incident, process->incidents) {
+        *error = (struct error){incident, process, process_member(process, incident->comm),
+                                world_time(process, incident->time_ns)};
+        if ((incident->kind == NW_INCIDENT_NCCL_ERROR || incident->kind == NW_INCIDENT_CUDA_ERROR) &&
+            !is_harmless(error))
+            return true;
+    }
+    return false;
+}
+
+static bool is_remote(const struct error *error)
+{
+    return error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
+           error->incident->result == NW_NCCL_REMOTE_ERROR;
+}
+
+static int64_t left_at(const struct member *member)
+{
+    if (member->entry.teardown_ns)
+        return world_time(member->process, member->entry.teardown_ns);
+    return member->process->live ? NEVER : process_last_seen(member->process);
+}
+
+/* The peers that went first, if that was before the error. Old NCCLs call a lost peer a system
+ * error, but so is a local fault, after which the launcher kills the peers at once. */
+static void find_leavers(const struct error *error, GPtrArray *leavers)
+{
+    bool may_follow = is_remote(error) || (error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
+                                           error->incident->result == NW_NCCL_SYSTEM_ERROR);
+    if (!may_follow || !error->member || !error->member->comm)
+        return;
+    const GPtrArray *peers = error->member->comm->members;
+    int64_t first = NEVER;
+    EACH (struct member, peer, peers) {
+        bool is_dated = peer->entry.teardown_ns || peer->process->info.ending;
+        int64_t slack = clock_slack(peer->process, error->process);
+        int64_t limit = is_remote(error) || is_dated ? error->time + slack
+                                                     : error->time - slack - TOGETHER;
+        struct error own;
+        if (left_at(peer) < limit && !first_error_of(peer->process, &own)) {
+            g_ptr_array_add(leavers, peer);
+            first = MIN(first, left_at(peer));
+        }
+    }
+    for (guint i = leavers->len; i-- > 0;)
+        if (left_at(leavers->pdata[i]) > first + TOGETHER)
+            g_ptr_array_remove_index(leavers, i);
+}
+
+static const char *result_name(unsigned result)
+{
+    static const char *const names[] = {
+        [NW_NCCL_CUDA_ERROR] = "unhandled CUDA error", [NW_NCCL_SYSTEM_ERROR] = "unhandled system error",
+        [NW_NCCL_INTERNAL_ERROR] = "internal error",   [NW_NCCL_INVALID_ARGUMENT] = "invalid argument",
+        [NW_NCCL_INVALID_USAGE] = "invalid usage",     [NW_NCCL_REMOTE_ERROR] = "remote error",
+        [NW_NCCL_TIMEOUT] = "timeout",
+    };
+    return result < G_N_ELEMENTS(names) && names[result] ? names[result] : "unknown error";
+}
+
+static void say_error(struct finding *finding, const struct error *error)
+{
+    const struct nw_incident *incident = error->incident;
+    g_autoptr(GPtrArray) just_it = g_ptr_array_new();
+    g_ptr_array_add(just_it, (void *)error->process);
+    say(finding->evidence, "%s got error %u (%s) %s %s%s%s", name_processes(just_it).text,
+        incident->result,
+        incident->kind == NW_INCIDENT_CUDA_ERROR ? "from CUDA" : result_name(incident->result),
+        incident->kind == NW_INCIDENT_CUDA_ERROR ? "at or before" : "from",
+        nw_describe_call(&incident->args).text, finding->comm ? " on " : "",
+        finding->comm ? name_comm(finding->comm).text : "");
+    if (incident->text[0])
+        say(finding->evidence, "NCCL says: %s", incident->text);
+}
+
+static void blame_error(struct finding *finding, const struct error *error)
+{
+    if (error->member && error->member->rank) {
+        blame(finding, error->member->rank);
+        return;
+    }
+    struct culprit culprit = {error->process->launcher_rank, UNKNOWN_RANK, error->process};
+    EACH (struct member, member, error->process->members)
+        if (member->rank)
+            culprit.rank = member->rank->number;
+    g_array_append_val(finding->culprits, culprit);
+}
+
+static void describe_leavers(struct finding *finding, const struct error *error,
+                             const GPtrArray *leavers)
+{
+    const struct member *first = leavers->pdata[0];
+    blame_members(finding, leavers);
+    say_error(finding, error);
+    if (leavers->len > 1)
+        doubt(finding, POSSIBLE);
+    if (first->process->info.ending || !first->entry.teardown_ns) {
+        describe_departure(finding, first->process, error->time);
+        return;
+    }
+    finding->cause = CAUSE_RANK_ABSENT;
+    summarize(finding, "%s ended the communicator while the others still used it",
+              name_culprits(finding->culprits).text);
+    say(finding->fix, "Read its log for why it stopped early.");
+}
+
+static void describe_gpu_error(struct finding *finding, const struct error *error)
+{
+    finding->cause = CAUSE_GPU_ERROR;
+    summarize(finding, "the GPU of %s reported CUDA error %u", name_culprits(finding->culprits).text,
+              error->incident->result);
+    say(finding->fix, "On %s, look for Xid lines with `dmesg -T | grep Xid`. To find a faulting "
+                      "kernel, rerun with CUDA_LAUNCH_BLOCKING=1.", error->process->info.host);
+}
+
+static void describe_nccl_error(struct finding *finding, const struct error *error)
+{
+    const struct nw_incident *incident = error->incident;
+    const char *call = nw_call_action(incident->args.call) == NW_POLL ? NULL : nw_call_name(incident->args.call);
+    summarize(finding, "%s failed%s%s: %s", call ? call : "NCCL", finding->culprits->len ? " on " : "",
+              finding->culprits->len ? name_culprits(finding->culprits).text : "",
+              result_name(incident->result));
+    if (incident->result == NW_NCCL_INVALID_ARGUMENT) {
+        finding->confidence = PROVED; /* no peer can cause that */
+        say(finding->fix, "Correct the argument that NCCL names.");
+    } else if (is_remote(error)) {
+        say(finding->fix, "A peer or the network failed, and no trace shows which. Check the links, "
+                          "and the logs of any untraced rank.");
+    }
+    say(finding->fix, "For all of NCCL's messages, rerun with NCCL_DEBUG=WARN.");
+}
+
+/* A local error comes before a remote one whatever the clocks say, since it can cause it. */
+static bool comes_before(const struct error *a, const struct error *b)
+{
+    return is_remote(a) != is_remote(b) ? is_remote(b) : a->time < b->time;
+}
+
+void rule_first_error(struct report *report, struct wait_graph *graph)
+{
+    g_autoptr(GArray) errors = g_array_new(false, false, sizeof(struct error));
+    EACH (struct process, process, graph->world->processes) {
+        struct error error;
+        if (first_error_of(process, &error) && error.time < graph->timeline.first_stall)
+            g_array_append_val(errors, error);
+    }
+    if (!errors->len || report->findings->len)
+        return;
+    const struct error *first = &g_array_index(errors, struct error, 0);
+    EACH_ENTRY (const struct error, error, errors)
+        if (comes_before(error, first))
+            first = error;
+
+    struct finding *finding =
+        add_finding(report, CAUSE_NCCL_ERROR, LIKELY, first->member ? first->member->comm : NULL);
+    g_autoptr(GPtrArray) leavers = g_ptr_array_new();
+    report->verdict = VERDICT_FAILED;
+    report->failed_at = first->time;
+    EACH (struct node, node, graph->nodes) /* whoever waits now, waits because of this */
+        node->explained = true;
+    find_leavers(first, leavers);
+    if (leavers->len) {
+        describe_leavers(finding, first, leavers);
+        return;
+    }
+
+    EACH_ENTRY (const struct error, error, errors)
+        if (!is_remote(error) && error->incident->kind == first->incident->kind &&
+            error->incident->result == first->incident->result &&
+            (error == first || error->incident->args.call == first->incident->args.call))
+            blame_error(finding, error);
+    say_error(finding, first);
+    if (first->incident->kind == NW_INCIDENT_CUDA_ERROR)
+        describe_gpu_error(finding, first);
+    else
+        describe_nccl_error(finding, first);
+}

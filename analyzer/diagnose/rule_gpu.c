@@ -1,0 +1,91 @@
+/* gpu-blocked and gpu-stall: GPU work that is not NCCL's never finished. */
+#include "diagnose/rules.h"
+
+/* Several polls: counts older than this prove nothing. */
+#define FRESH ((int64_t)NW_SECOND)
+
+static bool is_in_plain_graph(const struct rank *rank)
+{
+    EACH (struct member, member, rank->members)
+        if (!member->comm && judge_wait(member, NW_WAIT_GPU).gravity >= STANDING)
+            return true;
+    return false;
+}
+
+static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
+                       const struct meeting *meeting, const struct rank *rank)
+{
+    const struct member *member = rank_member(rank, meeting->comm);
+    if (!member || answering_lane(meeting, member)->enqueued < meeting->need) {
+        doubt(finding, LIKELY); /* its host may be stuck for a reason of its own */
+        return;
+    }
+    int64_t polled = world_time(rank->process, member->entry.polled_ns);
+    if (polled + FRESH < judged_at(graph, meeting) ||
+        judge_wait(member, NW_WAIT_GPU).gravity < STANDING)
+        doubt(finding, POSSIBLE);
+    if (is_in_plain_graph(rank)) /* which may be an all-reduce that waits for the others */
+        doubt(finding, LIKELY);
+}
+
+static struct finding *blocked(struct report *report, const struct wait_graph *graph,
+                               const struct roots *roots)
+{
+    const struct meeting *meeting = roots->meeting;
+    const struct rank *first = roots->ranks->pdata[0];
+    const struct member *member = rank_member(first, meeting->comm);
+    struct finding *finding = blame_roots(report, graph, roots, CAUSE_GPU_BLOCKED);
+    struct nw_words who = name_culprits(finding->culprits);
+    EACH (struct rank, rank, roots->ranks)
+        weigh_rank(finding, graph, meeting, rank);
+    if (roots->ranks->len > meeting->waiters->len)
+        doubt(finding, POSSIBLE);
+
+    summarize(finding, "the GPU of %s is stuck in earlier work", who.text);
+    if (member && answering_lane(meeting, member)->issued >= meeting->need)
+        say(finding->evidence, "%s made the same call, but its stream never got that far", who.text);
+    else
+        say(finding->evidence, "%s has GPU work that never finished, and has not made this call",
+            who.text);
+    if (is_in_plain_graph(first))
+        say(finding->evidence, "%s has an unfinished CUDA graph that holds no NCCL call", who.text);
+    say(finding->fix, "While the job hangs, name the kernel. On %s: "
+                      "`cuda-gdb -batch -ex 'info cuda kernels' -p %u`",
+        first->process->info.host, first->process->info.pid);
+    say(finding->fix, "Or rerun with CUDA_LAUNCH_BLOCKING=1, so that its stack shows the launch. "
+                      "Check `dmesg` there for Xid errors.");
+    say(finding->ruled_out, "the network (the call never started on its GPU)");
+    return finding;
+}
+
+void rule_gpu_blocked(struct report *report, struct wait_graph *graph)
+{
+    for_each_roots(report, graph, NODE_GPU, blocked);
+}
+
+/* No rank waits for these in NCCL. They may spin in a kernel of their own for a rank that never
+ * came, so they are not to blame. */
+void rule_gpu_stall(struct report *report, struct wait_graph *graph)
+{
+    g_autoptr(GPtrArray) stuck = g_ptr_array_new();
+    g_autoptr(GPtrArray) others = g_ptr_array_new();
+    EACH (struct rank, rank, graph->world->ranks) {
+        const struct node *node = graph->of_rank[(size_t)rank->index * NODE_KINDS + NODE_GPU];
+        g_ptr_array_add(node && node->reached && is_open_root(node) ? stuck : others, rank);
+    }
+    if (!stuck->len || report->findings->len)
+        return;
+
+    struct finding *finding = add_finding(report, CAUSE_GPU_STALL, LIKELY, NULL);
+    summarize(finding, "GPU work outside NCCL never finished on %s", name_ranks(stuck).text);
+    say(finding->evidence, is_in_plain_graph(stuck->pdata[0])
+                               ? "A CUDA graph that holds no NCCL call was launched and never finished"
+                               : "An NCCL call is enqueued behind other GPU work, and never started");
+    if (others->len)
+        say(finding->evidence, "Not stuck on the GPU, and so perhaps awaited by that work: %s",
+            name_ranks(others).text);
+    say(finding->fix, "Rerun with the framework's own all-reduce off "
+                      "(vLLM: --disable-custom-all-reduce), so that the waits go through NCCL.");
+    say(finding->fix, "Or rerun without CUDA graphs and with CUDA_LAUNCH_BLOCKING=1, so that a "
+                      "stack shows the kernel.");
+}

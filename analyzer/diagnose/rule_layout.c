@@ -1,0 +1,73 @@
+/* rank-layout: NCCL's bootstrap gives up on ranks that disagree, and leaves them waiting. */
+#include "diagnose/rules.h"
+
+static bool blame_sizes(struct finding *finding, const struct comm *comm)
+{
+    g_autoptr(GHashTable) votes = g_hash_table_new(NULL, NULL);
+    int usual = 0;
+    guint most = 0;
+    EACH (struct member, member, comm->members) {
+        void *size = GINT_TO_POINTER(member->entry.size);
+        guint count = GPOINTER_TO_UINT(g_hash_table_lookup(votes, size)) + 1;
+        g_hash_table_insert(votes, size, GUINT_TO_POINTER(count));
+        if (count > most) {
+            most = count;
+            usual = member->entry.size;
+        }
+    }
+    if (most == comm->members->len)
+        return false;
+    bool has_majority = most * 2 > comm->members->len;
+    EACH (struct member, member, comm->members) {
+        if (has_majority && member->entry.size == usual)
+            continue;
+        blame(finding, member->rank);
+        if (finding->culprits->len <= 2)
+            say(finding->evidence, "%s gave the size as %d", name_rank(member->rank).text,
+                member->entry.size);
+    }
+    if (has_majority)
+        say(finding->evidence, "The other %u gave it as %d", most, usual);
+    summarize(finding, "the ranks disagree on the size of the communicator");
+    return true;
+}
+
+static void blame_twins(struct finding *finding, const struct comm *comm)
+{
+    struct member **members = (struct member **)comm->members->pdata;
+    for (guint i = 0; i < comm->members->len; i++) {
+        int rank = members[i]->entry.rank;
+        if ((i > 0 && members[i - 1]->entry.rank == rank) ||
+            (i + 1 < comm->members->len && members[i + 1]->entry.rank == rank))
+            blame(finding, members[i]->rank);
+    }
+    summarize(finding, "more than one process joined as %s", name_culprits(finding->culprits).text);
+}
+
+static bool is_sound(const struct comm *comm)
+{
+    EACH (struct member, member, comm->members) {
+        if (member->entry.size < 0)
+            return true;
+        if (member->entry.size != comm->size)
+            return false;
+    }
+    return comm->ranks_traced == (int)comm->members->len;
+}
+
+void rule_rank_layout(struct report *report, struct wait_graph *graph)
+{
+    EACH (struct node, node, graph->reached) {
+        const struct meeting *meeting = node->meeting;
+        if (node->kind != NODE_MEETING || meeting->kind != NW_LANE_NONE || is_sound(meeting->comm))
+            continue;
+        /* Ids can repeat, so two jobs' ranks can look like one job's. */
+        struct finding *finding = add_finding(report, CAUSE_RANK_LAYOUT, LIKELY, meeting->comm);
+        say_who_waits(finding, meeting);
+        if (!blame_sizes(finding, meeting->comm))
+            blame_twins(finding, meeting->comm);
+        say(finding->fix, "Give every process the same world size and a rank of its own. Check the "
+                          "launcher's node count, processes per node and node ranks.");
+        settle_meeting(node);
+    }
+}

@@ -1,0 +1,30 @@
+/* teardown-hang: the work is done, and destroy, finalize or abort never returned. */
+#include "diagnose/rules.h"
+
+void rule_teardown(struct report *report, struct wait_graph *graph)
+{
+    EACH (struct comm, comm, graph->world->comms) {
+        g_autoptr(GPtrArray) stuck = g_ptr_array_new();
+        g_autoptr(GPtrArray) holding_on = g_ptr_array_new();
+        EACH (struct member, member, comm->members) {
+            if (judge_wait(member, NW_WAIT_TEARDOWN).gravity >= STALLED)
+                g_ptr_array_add(stuck, member);
+            else if (!member->entry.teardown_ns)
+                g_ptr_array_add(holding_on, member);
+        }
+        if (!stuck->len || report->findings->len)
+            continue;
+
+        const struct member *first = stuck->pdata[0];
+        struct nw_words call = nw_describe_call(&first->entry.waits[NW_WAIT_TEARDOWN].args);
+        struct finding *finding = add_finding(report, CAUSE_TEARDOWN_HANG, LIKELY, comm);
+        summarize(finding, "%s never returned on %s", call.text, name_members(stuck).text);
+        say(finding->evidence, "It has lasted %s, on %s. No collective is stuck, so the results are "
+                               "probably intact.",
+            nw_duration(judge_wait(first, NW_WAIT_TEARDOWN).waited_ns).text, name_comm(comm).text);
+        if (holding_on->len)
+            say(finding->evidence, "%s never began to end it", name_members(holding_on).text);
+        say(finding->fix, "Destroy every CUDA graph that captured the communicator before ending "
+                          "it, and end it on every rank.");
+    }
+}

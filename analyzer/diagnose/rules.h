@@ -1,0 +1,51 @@
+/* The rules, in the order in which they run. Each adds the findings that it can support, and
+ * marks what they explain, so that a victim never becomes a finding of its own. */
+#ifndef DIAGNOSE_RULES_H
+#define DIAGNOSE_RULES_H
+
+#include "diagnose/phrases.h"
+#include "diagnose/wait_graph.h"
+
+#define MOST_FINDINGS 16
+
+void rule_rank_layout(struct report *report, struct wait_graph *graph);
+void rule_call_mismatch(struct report *report, struct wait_graph *graph);
+void rule_first_error(struct report *report, struct wait_graph *graph);
+void rule_rank_gone(struct report *report, struct wait_graph *graph);
+void rule_rank_absent(struct report *report, struct wait_graph *graph);
+void rule_gpu_blocked(struct report *report, struct wait_graph *graph);
+void rule_deadlock(struct report *report, struct wait_graph *graph);
+void rule_untraced(struct report *report, struct wait_graph *graph);
+void rule_all_arrived(struct report *report, struct wait_graph *graph);
+void rule_gpu_stall(struct report *report, struct wait_graph *graph);
+void rule_teardown(struct report *report, struct wait_graph *graph);
+
+/* Roots of one kind that the same meeting waits for. */
+struct roots {
+    struct meeting *meeting;
+    GPtrArray *nodes;
+    GPtrArray *ranks;
+};
+
+typedef struct finding *roots_rule(struct report *report, const struct wait_graph *graph,
+                                   const struct roots *roots);
+
+/* Has `rule` make a finding for each such group, and adds who else is held up by it. */
+void for_each_roots(struct report *report, struct wait_graph *graph, enum node_kind kind,
+                    roots_rule *rule);
+
+/* Starts a finding that blames the roots. It is `proved` only if nothing speaks against that. */
+struct finding *blame_roots(struct report *report, const struct wait_graph *graph,
+                            const struct roots *roots, enum cause cause);
+
+/* Adds "ranks 0,2 waited 12 s in call #5, ncclAllReduce(...), on communicator ...". */
+void say_who_waits(struct finding *finding, const struct meeting *meeting);
+
+/* Where most ranks never made a call and have finished, the few that made it are the odd ones.
+ * NULL where that is not the case. */
+struct finding *blame_extra_call(struct report *report, const struct roots *roots);
+
+/* The finding for a process that exited, or fell silent, before its peers failed. */
+void describe_departure(struct finding *finding, const struct process *process, int64_t failed_at);
+
+#endif

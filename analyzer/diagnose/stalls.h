@@ -1,0 +1,45 @@
+/* Which waits count as stalls, and when the world first failed. */
+#ifndef DIAGNOSE_STALLS_H
+#define DIAGNOSE_STALLS_H
+
+#include "model/model.h"
+
+#define NEVER INT64_MAX
+
+enum gravity {
+    NO_WAIT,
+    BRIEF,    /* what any running job shows */
+    STANDING, /* long enough to explain another rank's stall */
+    STALLED,  /* cut off by a kill or an abort before its deadline, after a long time */
+    EXPIRED,
+};
+
+/* Times are the world's. */
+struct stall {
+    enum gravity gravity;
+    uint64_t waited_ns;
+    int64_t since;
+    int64_t failed_at; /* NEVER below STALLED */
+    int64_t left_at;   /* when the waiter gave up or died; NEVER while it waits */
+};
+
+struct stall judge_wait(const struct member *member, enum nw_wait_kind kind);
+
+/* Once a stalled rank leaves, the launcher kills the others, and what follows is no evidence. */
+struct timeline {
+    int64_t first_stall;
+    int64_t first_departure;
+    uint64_t longest_ns;
+};
+
+struct timeline world_timeline(const struct world *world);
+
+/* Whether the process got NCCL work done that it launched after this time of its own. */
+bool worked_after(const struct process *process, uint64_t ns);
+
+/* How far apart two of the world's times must be for their order to mean anything. */
+int64_t clock_slack(const struct process *a, const struct process *b);
+
+bool exited_cleanly(const struct process *process);
+
+#endif

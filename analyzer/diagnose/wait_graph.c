@@ -1,0 +1,194 @@
+#include "diagnose/wait_graph.h"
+
+static void node_free(void *data)
+{
+    struct node *node = data;
+    if (node->kind == NODE_MEETING) {
+        g_ptr_array_unref(node->meeting->waiters);
+        g_free(node->meeting);
+    }
+    g_ptr_array_unref(node->awaits);
+    g_ptr_array_unref(node->may_await);
+    g_ptr_array_unref(node->awaited_by);
+    g_free(node);
+}
+
+struct node *graph_add_node(struct wait_graph *graph, enum node_kind kind)
+{
+    struct node *node = g_new(struct node, 1);
+    *node = (struct node){.kind = kind,
+                          .awaits = g_ptr_array_new(),
+                          .may_await = g_ptr_array_new(),
+                          .awaited_by = g_ptr_array_new()};
+    g_ptr_array_add(graph->nodes, node);
+    return node;
+}
+
+struct node *graph_rank_node(struct wait_graph *graph, enum node_kind kind, struct rank *rank)
+{
+    struct node **node = &graph->of_rank[(size_t)rank->index * NODE_KINDS + kind];
+    if (!*node) {
+        *node = graph_add_node(graph, kind);
+        (*node)->rank = rank;
+    }
+    return *node;
+}
+
+void graph_link(struct node *from, struct node *to)
+{
+    g_ptr_array_add(from->awaits, to);
+    g_ptr_array_add(to->awaited_by, from);
+}
+
+/* The gravest of its waits on GPU work that is not NCCL's. */
+static enum gravity gpu_holdup(const struct rank *rank)
+{
+    enum gravity worst = NO_WAIT;
+    EACH (struct member, member, rank->members)
+        if (!member->comm || member->entry.waits[NW_WAIT_GPU].flags & NW_WAIT_QUEUED)
+            worst = MAX(worst, judge_wait(member, NW_WAIT_GPU).gravity);
+    return worst;
+}
+
+/* One thread may drive several GPUs, and then it is stuck on all of them at once. */
+static void link_sibling_meetings(struct wait_graph *graph, struct node *node)
+{
+    EACH (struct member, member, node->rank->process->members) {
+        struct rank *sibling = member->rank;
+        if (!sibling || sibling == node->rank || sibling->members->pdata[0] != member)
+            continue;
+        EACH (struct node, meeting, graph->meetings_of_rank[sibling->index])
+            if (!g_ptr_array_find(node->awaited_by, meeting, NULL))
+                graph_link(node, meeting);
+    }
+}
+
+static void link_host(struct wait_graph *graph, struct node *node)
+{
+    EACH (struct node, meeting, graph->meetings_of_rank[node->rank->index])
+        graph_link(node, meeting);
+    if (!node->awaits->len)
+        link_sibling_meetings(graph, node);
+    if (!node->awaits->len && gpu_holdup(node->rank) >= STANDING)
+        graph_link(node, graph_rank_node(graph, NODE_GPU, node->rank));
+}
+
+static void link_gpu(struct wait_graph *graph, struct node *node)
+{
+    EACH (struct node, other, graph->meetings_of_rank[node->rank->index]) {
+        const struct meeting *meeting = other->meeting;
+        const struct member *member = rank_member(node->rank, meeting->comm);
+        const struct lane *lane = member_lane(member, meeting->kind, meeting->peer);
+        if (lane->enqueued > lane->completed) /* it is on the GPU, not stuck in the call */
+            graph_link(node, other);
+    }
+}
+
+static void reach(struct wait_graph *graph, struct node *node, struct node *from)
+{
+    if (node->reached)
+        return;
+    node->reached = true;
+    if (from)
+        node->via = from->kind == NODE_MEETING ? from : from->via;
+    g_ptr_array_add(graph->reached, node);
+}
+
+static void spread(struct wait_graph *graph, guint from)
+{
+    for (guint i = from; i < graph->reached->len; i++) {
+        struct node *node = graph->reached->pdata[i];
+        EACH (struct node, next, node->awaits)
+            reach(graph, next, node);
+        EACH (struct node, next, node->may_await)
+            reach(graph, next, node);
+    }
+}
+
+static int gravest_first(const void *a, const void *b)
+{
+    const struct meeting *first = (*(struct node *const *)a)->meeting;
+    const struct meeting *second = (*(struct node *const *)b)->meeting;
+    if (first->stall.gravity != second->stall.gravity)
+        return ORDER(second->stall.gravity, first->stall.gravity);
+    return first->waiters->len != second->waiters->len
+               ? ORDER(second->waiters->len, first->waiters->len)
+               : ORDER(first->stall.since, second->stall.since);
+}
+
+struct wait_graph *wait_graph_build(const struct world *world, struct timeline timeline)
+{
+    struct wait_graph *graph = g_new(struct wait_graph, 1);
+    *graph = (struct wait_graph){
+        .world = world,
+        .timeline = timeline,
+        .nodes = g_ptr_array_new_with_free_func(node_free),
+        .reached = g_ptr_array_new(),
+        .of_rank = g_new0(struct node *, (size_t)world->ranks->len *NODE_KINDS),
+        .meetings_of_rank = g_new(GPtrArray *, world->ranks->len),
+    };
+    EACH (struct rank, rank, world->ranks)
+        graph->meetings_of_rank[rank->index] = g_ptr_array_new();
+
+    find_meetings(graph);
+    g_ptr_array_sort(graph->nodes, gravest_first);
+    guint meeting_count = graph->nodes->len;
+    for (guint i = 0; i < meeting_count; i++) {
+        struct node *node = graph->nodes->pdata[i];
+        find_blockers(graph, node);
+        if (node->meeting->stall.gravity >= STALLED)
+            reach(graph, node, NULL);
+    }
+    EACH (struct rank, rank, world->ranks)
+        if (gpu_holdup(rank) >= STALLED)
+            graph_rank_node(graph, NODE_GPU, rank);
+    for (guint i = meeting_count; i < graph->nodes->len; i++) { /* it grows meanwhile */
+        struct node *node = graph->nodes->pdata[i];
+        if (node->kind == NODE_HOST)
+            link_host(graph, node);
+        else if (node->kind == NODE_GPU)
+            link_gpu(graph, node);
+    }
+    spread(graph, 0);
+
+    /* Last, so that `via` is empty only for the GPUs that nobody waits for. */
+    guint awaited = graph->reached->len;
+    EACH (struct node, node, graph->nodes)
+        if (node->kind == NODE_GPU && gpu_holdup(node->rank) >= STALLED)
+            reach(graph, node, NULL);
+    spread(graph, awaited);
+    return graph;
+}
+
+void wait_graph_free(struct wait_graph *graph)
+{
+    for (guint i = 0; i < graph->world->ranks->len; i++)
+        g_ptr_array_unref(graph->meetings_of_rank[i]);
+    g_free(graph->meetings_of_rank);
+    g_free(graph->of_rank);
+    g_ptr_array_unref(graph->reached);
+    g_ptr_array_unref(graph->nodes);
+    g_free(graph);
+}
+
+void explain(struct node *node, GHashTable *victims)
+{
+    GQueue queue = G_QUEUE_INIT;
+    for (node->explained = true; node; node = g_queue_pop_head(&queue)) {
+        if (victims && node->kind == NODE_MEETING)
+            EACH (struct member, waiter, node->meeting->waiters)
+                g_hash_table_add(victims, waiter->rank);
+        EACH (struct node, waiting, node->awaited_by) {
+            if (!waiting->explained)
+                g_queue_push_tail(&queue, waiting);
+            waiting->explained = true;
+        }
+    }
+}
+
+void settle_meeting(struct node *node)
+{
+    explain(node, NULL);
+    EACH (struct node, awaited, node->awaits)
+        explain(awaited, NULL);
+}

@@ -1,0 +1,82 @@
+/* Who waits for whom. Ranks wait in meetings, and a meeting waits for the ranks that are behind.
+ * Most of those wait in another meeting; the ones that wait for nothing are the roots. */
+#ifndef DIAGNOSE_WAIT_GRAPH_H
+#define DIAGNOSE_WAIT_GRAPH_H
+
+#include "diagnose/stalls.h"
+
+/* Members of one communicator that need their peers to reach one position of a lane. With
+ * NW_LANE_NONE, they are making the communicator. */
+struct meeting {
+    struct comm *comm;
+    enum nw_lane_kind kind;
+    int peer;
+    uint64_t first; /* the oldest unfinished position, whose call is `args` */
+    uint64_t need;
+    struct nw_args args;
+    GPtrArray *waiters;
+    struct stall stall; /* the worst of the waiters' */
+    bool reached_by_a_stream;
+    bool sketchy; /* some rank's progress is not exactly known */
+};
+
+enum node_kind {
+    NODE_MEETING,
+    NODE_HOST,     /* a rank that has not made the call */
+    NODE_GPU,      /* a rank whose stream has not reached it */
+    NODE_GONE,     /* a rank that ended or fell silent before the stall */
+    NODE_LATE,     /* a rank that made the call only after the waiters had given up */
+    NODE_UNTRACED, /* the ranks of `meeting` that have no trace */
+    NODE_KINDS,
+};
+
+struct node {
+    enum node_kind kind;
+    struct meeting *meeting;
+    struct rank *rank;
+    GPtrArray *awaits;
+    GPtrArray *may_await; /* for a meeting that all have reached: their other meetings */
+    GPtrArray *awaited_by; /* through either kind of edge */
+    struct node *via;      /* the meeting through which a stall first leads here */
+    bool reached;          /* from a stall */
+    bool explained;        /* by a finding */
+    bool guessed;          /* found by elimination */
+};
+
+struct wait_graph {
+    const struct world *world;
+    struct timeline timeline;
+    GPtrArray *nodes;   /* owned */
+    GPtrArray *reached; /* nearest to a stall first */
+    struct node **of_rank;
+    GPtrArray **meetings_of_rank;
+};
+
+struct wait_graph *wait_graph_build(const struct world *world, struct timeline timeline);
+void wait_graph_free(struct wait_graph *graph);
+
+static inline bool is_open_root(const struct node *node)
+{
+    return !node->explained && !node->awaits->len;
+}
+
+/* Marks the node and all that waits on it. Adds the waiting ranks to `victims`, if given. */
+void explain(struct node *node, GHashTable *victims);
+
+/* For a meeting that is itself at fault: those that it waits for are not roots on its account. */
+void settle_meeting(struct node *node);
+
+/* The lane on which a peer answers a meeting. */
+const struct lane *answering_lane(const struct meeting *meeting, const struct member *peer);
+
+/* When the meeting's waiters are to be judged. */
+int64_t judged_at(const struct wait_graph *graph, const struct meeting *meeting);
+
+/* Building blocks, for diagnose/meetings.c and diagnose/blockers.c. */
+struct node *graph_add_node(struct wait_graph *graph, enum node_kind kind);
+struct node *graph_rank_node(struct wait_graph *graph, enum node_kind kind, struct rank *rank);
+void graph_link(struct node *from, struct node *to);
+void find_meetings(struct wait_graph *graph);
+void find_blockers(struct wait_graph *graph, struct node *meeting);
+
+#endif

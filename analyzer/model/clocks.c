@@ -1,0 +1,63 @@
+/* Puts a world's processes on one time line, without trusting their hosts' clocks to agree. */
+#include <string.h>
+
+#include "model/model.h"
+
+/* Keeps sums and differences of times from overflowing, whatever a file holds. */
+#define TIME_LIMIT (INT64_MAX / 4)
+
+int64_t world_time(const struct process *process, uint64_t ns)
+{
+    return CLAMP((int64_t)MIN(ns, TIME_LIMIT) + CLAMP(process->shift, -TIME_LIMIT, TIME_LIMIT),
+                 -TIME_LIMIT, TIME_LIMIT);
+}
+
+int64_t process_last_seen(const struct process *process)
+{
+    return world_time(process, MAX(process->info.heartbeat_ns, process->info.ended_ns));
+}
+
+static bool share_a_clock(const struct process *a, const struct process *b)
+{
+    /* Time namespaces give one boot several clocks; the wall clock exposes that. */
+    uint64_t apart = (uint64_t)a->info.wall_offset_ns - (uint64_t)b->info.wall_offset_ns;
+    return a->info.boot_id[0] && strcmp(a->info.boot_id, b->info.boot_id) == 0 &&
+           apart + NW_SECOND < 2 * NW_SECOND;
+}
+
+/* A blocking init returns on all its ranks at about the same moment. */
+static bool marks_a_moment(const struct member *member)
+{
+    return member->entry.ready_ns && !(member->entry.flags & NW_COMM_NONBLOCKING);
+}
+
+static bool align_with(struct member *member, const struct member *reference)
+{
+    struct process *process = member->process;
+    if (share_a_clock(process, reference->process))
+        process->shift = reference->process->shift;
+    else if (marks_a_moment(member) && marks_a_moment(reference))
+        process->shift = world_time(reference->process, reference->entry.ready_ns) -
+                         (int64_t)MIN(member->entry.ready_ns, TIME_LIMIT);
+    else
+        return false;
+    process->clock_aligned = true;
+    return true;
+}
+
+void align_clocks(struct world *world)
+{
+    g_autoptr(GHashTable) used = g_hash_table_new(NULL, NULL);
+    GQueue aligned = G_QUEUE_INIT;
+    struct process *process = world->processes->pdata[0];
+    process->clock_aligned = true;
+    for (; process; process = g_queue_pop_head(&aligned)) {
+        EACH (struct member, reference, process->members) {
+            if (!reference->comm || !g_hash_table_add(used, reference->comm))
+                continue;
+            EACH (struct member, member, reference->comm->members)
+                if (!member->process->clock_aligned && align_with(member, reference))
+                    g_queue_push_tail(&aligned, member->process);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+#include "model/history.h"
+
+struct history {
+    const struct member *member;
+    const struct lane *lane;
+    GArray *ops;  /* by position */
+    GArray *runs; /* this lane's share of each graph */
+};
+
+static uint64_t length_of(const struct nw_op *op)
+{
+    return op->graph ? op->args.count : 1;
+}
+
+static bool on_lane(const struct lane *lane, unsigned kind, int peer)
+{
+    return kind == lane->kind && (kind < NW_LANE_SEND || peer == lane->peer);
+}
+
+static void add_op(GArray *ops, const struct nw_op *op)
+{
+    /* A position that comes again was taken back from a call that NCCL rejected. */
+    while (ops->len && g_array_index(ops, struct nw_op, ops->len - 1).position >= op->position)
+        g_array_set_size(ops, ops->len - 1);
+    g_array_append_val(ops, *op);
+}
+
+struct history *history_read(const struct member *member, const struct lane *lane)
+{
+    struct history *history = g_new(struct history, 1);
+    *history = (struct history){member, lane, g_array_new(false, false, sizeof(struct nw_op)),
+                                g_array_new(false, false, sizeof(struct nw_graph_run))};
+    struct trace *trace = trace_read(member->process->path, NULL);
+    if (!trace)
+        return history;
+    EACH_ENTRY (const struct nw_op, op, trace->sections[NW_SECTION_OPS])
+        if (op->comm == member->entry.id && on_lane(lane, op->lane, op->args.peer) &&
+            op->position && op->position <= lane->issued)
+            add_op(history->ops, op);
+    EACH_ENTRY (const struct nw_graph_run, run, trace->sections[NW_SECTION_GRAPHS])
+        if (run->comm == member->entry.id &&
+            on_lane(lane, nw_lane_of(nw_call_action(run->args.call)), run->args.peer))
+            g_array_append_val(history->runs, *run);
+    trace_free(trace);
+    return history;
+}
+
+void history_free(struct history *history)
+{
+    g_array_unref(history->ops);
+    g_array_unref(history->runs);
+    g_free(history);
+}
+
+static const struct nw_op *op_at(const struct history *history, uint64_t position)
+{
+    const struct nw_op *ops = (const struct nw_op *)history->ops->data;
+    guint after = 0;
+    for (guint high = history->ops->len; after < high;) {
+        guint middle = after + (high - after) / 2;
+        if (ops[middle].position <= position)
+            after = middle + 1;
+        else
+            high = middle;
+    }
+    const struct nw_op *op = after ? &ops[after - 1] : NULL;
+    return op && position - op->position < length_of(op) ? op : NULL;
+}
+
+/* The call at a position, and the digest once it is made. */
+static bool step_at(const struct history *history, uint64_t position, struct nw_args *args,
+                    uint64_t *digest)
+{
+    const struct nw_op *op = op_at(history, position);
+    if (!op)
+        return false;
+    if (!op->graph) {
+        *args = op->args;
+        *digest = nw_digest_after(op->digest, nw_stretch_of(args, 1));
+        return true;
+    }
+    uint64_t wanted = position - op->position + 1;
+    uint64_t passed = 0;
+    uint64_t so_far = op->digest;
+    EACH_ENTRY (const struct nw_graph_run, run, history->runs) {
+        if (run->graph != op->graph || run->offset != passed)
+            continue;
+        uint64_t taken = MIN(run->repeat, wanted - passed);
+        so_far = nw_digest_after(so_far, nw_stretch_of(&run->args, taken));
+        passed += taken;
+        if (passed == wanted) {
+            *args = run->args;
+            *digest = so_far;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool history_call(const struct history *history, uint64_t position, struct nw_args *args)
+{
+    uint64_t digest;
+    return step_at(history, position, args, &digest);
+}
+
+bool history_digest(const struct history *history, uint64_t position, uint64_t *digest)
+{
+    const struct lane *lane = history->lane;
+    const struct nw_op *next = op_at(history, position + 1);
+    struct nw_args args;
+    if (position > lane->issued)
+        return false;
+    if (position == 0 || position == lane->issued)
+        *digest = position ? lane->digest : 0;
+    else if (next && next->position == position + 1)
+        *digest = next->digest;
+    else if (step_at(history, position, &args, digest))
+        return true;
+    else if (lane->kind == NW_LANE_COLLECTIVE && !(position & (position - 1)) &&
+             position < UINT64_C(1) << NW_CHECKPOINTS)
+        *digest = history->member->entry.checkpoints[g_bit_storage(position) - 1];
+    else
+        return false;
+    return true;
+}
+
+/* Once digests differ they go on differing, so each known position narrows the range. */
+static bool probe(const struct history *a, const struct history *b, uint64_t position,
+                  struct divergence *range)
+{
+    uint64_t mine;
+    uint64_t theirs;
+    if (position <= range->agreed || (range->differs && position >= range->differs) ||
+        !history_digest(a, position, &mine) || !history_digest(b, position, &theirs))
+        return false;
+    *(mine == theirs ? &range->agreed : &range->differs) = position;
+    return true;
+}
+
+static uint64_t earliest_known(const struct history *history)
+{
+    return history->ops->len ? g_array_index(history->ops, struct nw_op, 0).position - 1 : 0;
+}
+
+struct divergence history_compare(const struct history *a, const struct history *b)
+{
+    struct divergence range = {0};
+    probe(a, b, MIN(a->lane->issued, b->lane->issued), &range);
+    probe(a, b, MAX(earliest_known(a), earliest_known(b)), &range);
+    for (int power = 0; power < NW_CHECKPOINTS; power++)
+        probe(a, b, UINT64_C(1) << power, &range);
+    while (range.differs && probe(a, b, range.agreed + (range.differs - range.agreed) / 2, &range))
+        continue;
+    return range;
+}

@@ -1,0 +1,45 @@
+#include "model/liveness.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#define RECENT (5 * (int64_t)NW_SECOND)
+
+static bool ran_here(const struct nw_process *info)
+{
+    static char *boot_id;
+    static struct stat pid_namespace;
+    if (!boot_id) {
+        if (!g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot_id, NULL, NULL) ||
+            stat("/proc/self/ns/pid", &pid_namespace) != 0)
+            boot_id = g_strdup("unknown");
+        g_strchomp(boot_id);
+    }
+    return strcmp(info->boot_id, boot_id) == 0 && info->pid_namespace == pid_namespace.st_ino;
+}
+
+static bool exists_here(const struct nw_process *info)
+{
+    g_autofree char *text = NULL;
+    if (!g_file_get_contents(words("/proc/%u/stat", info->pid).text, &text, NULL, NULL) ||
+        !strrchr(text, ')'))
+        return false;
+    g_auto(GStrv) fields = g_strsplit(strrchr(text, ')'), " ", 0); /* fields[0] ends field 2 */
+    return g_strv_length(fields) > 20 && fields[1][0] != 'Z' &&
+           g_ascii_strtoull(fields[20], NULL, 10) == info->start_ticks;
+}
+
+enum liveness process_liveness(const struct process *process)
+{
+    const struct nw_process *info = &process->info;
+    bool here = ran_here(info);
+    if (here && !exists_here(info))
+        return ENDED;
+    /* Exit handlers can hang, and then the heartbeat outlasts the exit. */
+    if (info->ending != NW_ENDING_NONE && info->heartbeat_ns < info->ended_ns + NW_SECOND)
+        return ENDED;
+    uint64_t age = (uint64_t)g_get_real_time() * 1000 - (info->heartbeat_ns + info->wall_offset_ns);
+    if (age + RECENT < 2 * RECENT)
+        return RUNNING;
+    return here ? ENDED : NOT_HEARD_LATELY;
+}

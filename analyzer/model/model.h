@@ -1,0 +1,123 @@
+/* What the traces say, joined across processes. It holds each rank's state and not its history,
+ * which model/history.h fetches for the few ranks that need it. */
+#ifndef MODEL_MODEL_H
+#define MODEL_MODEL_H
+
+#include "read/trace.h"
+
+#define UNKNOWN_RANK (-1)
+#define MOST_RANKS (1 << 20)
+
+struct process {
+    char *path;
+    struct nw_process info;
+    GPtrArray *facts; /* key, value, key, value... */
+    GArray *incidents;
+    GArray *threads;
+    GPtrArray *members; /* owned */
+    bool cut;
+
+    int launcher_rank;
+    int launcher_size;
+    bool live;
+    int64_t shift; /* turns its times into the world's */
+    bool clock_aligned;
+    struct process *linked; /* union-find, while worlds are being formed */
+    struct world *world;
+};
+
+/* One GPU of one process. */
+struct rank {
+    struct process *process;
+    int device;
+    int number; /* job-wide */
+    guint index;
+    GPtrArray *members;
+};
+
+/* Counts of positions, each at most the one before it. `started` is the exception: a stream can
+ * reach a call that is still stuck on the host. */
+struct lane {
+    enum nw_lane_kind kind;
+    int peer;
+    uint64_t issued;
+    uint64_t enqueued;
+    uint64_t started;
+    uint64_t completed;
+    uint64_t digest;
+    bool has_digest;
+    bool approximate;     /* the log no longer shows where its unfinished calls begin */
+    struct nw_args front; /* its oldest unfinished call */
+    uint64_t front_ns;    /* when that was made, if known */
+};
+
+/* One rank's side of a communicator. */
+struct member {
+    struct nw_comm entry;
+    struct process *process;
+    struct rank *rank;
+    struct comm *comm; /* NULL for the stand-in of plain graphs */
+    GArray *lanes;     /* sorted by kind and peer */
+};
+
+struct comm {
+    uint64_t key;
+    int size;           /* the largest that a member claims; 0 if none knows */
+    GPtrArray *members; /* sorted by rank */
+    int ranks_traced;
+};
+
+struct world {
+    char id[17];
+    const char *label;
+    GPtrArray *processes;
+    GPtrArray *ranks; /* owned */
+    GPtrArray *comms;
+    GHashTable *ranks_by_number;
+    int ranks_expected;
+    bool live;
+    int64_t last_seen;
+};
+
+struct model {
+    GPtrArray *processes; /* owned, as are the next two */
+    GPtrArray *comms;
+    GPtrArray *worlds;
+    GHashTable *by_identity;
+};
+
+struct model *model_new(void);
+void model_add(const char *path, const struct trace *trace, void *model);
+
+/* Once all traces are in: joins communicators and forms the worlds. */
+void model_link(struct model *model);
+void model_free(struct model *model);
+
+struct process *process_new(const char *path, const struct trace *trace);
+void process_free(void *process);
+const char *process_fact(const struct process *process, const char *key);
+struct member *process_member(const struct process *process, uint32_t comm_id);
+
+/* In the world's time, which is comparable across processes. */
+int64_t world_time(const struct process *process, uint64_t ns);
+int64_t process_last_seen(const struct process *process);
+
+/* Never NULL: a lane that was not used has no calls. */
+const struct lane *member_lane(const struct member *member, enum nw_lane_kind kind, int peer);
+
+/* False where the shim knows that it may have missed some of this member's calls. */
+bool member_counts_exact(const struct member *member);
+
+struct member *comm_member(const struct comm *comm, int rank);
+struct rank *world_rank(const struct world *world, int number);
+struct member *rank_member(const struct rank *rank, const struct comm *comm);
+
+/* Whether a rank of this communicator, traced or not, has the same number in the job. */
+bool comm_has_job_ranks(const struct comm *comm, const struct world *world);
+
+/* The steps of model_link(). */
+void join_comms(struct model *model);
+void assign_ranks(struct world *world);
+void align_clocks(struct world *world);
+
+#endif

@@ -1,0 +1,253 @@
+/* Boils one trace down to the state of its process. */
+#include <string.h>
+
+#include "model/model.h"
+
+#define HIDES_CALLS (NW_GAP_EXTRA_COPY | NW_GAP_OUT_OF_MEMORY | NW_GAP_DRIVER_HOOKS)
+
+static void read_facts(struct process *process, const GArray *bytes)
+{
+    for (guint at = 0; at < bytes->len;) {
+        char *key = g_strndup(bytes->data + at, bytes->len - at);
+        at += strlen(key) + 1;
+        if (!key[0]) { /* reserved and not yet written */
+            g_free(key);
+            continue;
+        }
+        char *value = at < bytes->len ? g_strndup(bytes->data + at, bytes->len - at) : g_strdup("");
+        at += strlen(value) + 1;
+        make_plain(value);
+        g_ptr_array_add(process->facts, key);
+        g_ptr_array_add(process->facts, value);
+    }
+}
+
+const char *process_fact(const struct process *process, const char *key)
+{
+    for (guint i = process->facts->len; i >= 2; i -= 2)
+        if (strcmp(process->facts->pdata[i - 2], key) == 0)
+            return process->facts->pdata[i - 1];
+    return NULL;
+}
+
+static int number_fact(const struct process *process, const char *key)
+{
+    const char *text = process_fact(process, key);
+    gint64 number;
+    return text && g_ascii_string_to_signed(text, 10, 0, MOST_RANKS, &number, NULL) ? (int)number : -1;
+}
+
+static void read_launcher_rank(struct process *process)
+{
+    static const char *const variables[][2] = {
+        {"env.RANK", "env.WORLD_SIZE"},
+        {"env.OMPI_COMM_WORLD_RANK", "env.OMPI_COMM_WORLD_SIZE"},
+        {"env.PMI_RANK", "env.PMI_SIZE"},
+        {"env.SLURM_PROCID", "env.SLURM_NTASKS"},
+    };
+    process->launcher_rank = UNKNOWN_RANK;
+    for (size_t i = 0; i < G_N_ELEMENTS(variables) && process->launcher_rank < 0; i++) {
+        process->launcher_rank = number_fact(process, variables[i][0]);
+        process->launcher_size = number_fact(process, variables[i][1]);
+    }
+}
+
+static int compare_lanes(const void *a, const void *b)
+{
+    const struct lane *first = a;
+    const struct lane *second = b;
+    return first->kind != second->kind ? ORDER(first->kind, second->kind)
+                                       : ORDER(first->peer, second->peer);
+}
+
+static struct lane *find_lane(const struct member *member, enum nw_lane_kind kind, int peer)
+{
+    struct lane key = {.kind = kind, .peer = kind >= NW_LANE_SEND ? peer : 0};
+    return bsearch(&key, member->lanes->data, member->lanes->len, sizeof key, compare_lanes);
+}
+
+const struct lane *member_lane(const struct member *member, enum nw_lane_kind kind, int peer)
+{
+    static const struct lane unused = {.has_digest = true};
+    const struct lane *lane = find_lane(member, kind, peer);
+    return lane ? lane : &unused;
+}
+
+bool member_counts_exact(const struct member *member)
+{
+    return !member->entry.loose_graphs && !(member->entry.flags & NW_COMM_LANES_DROPPED) &&
+           !(member->process->info.gaps & HIDES_CALLS);
+}
+
+/* Until the log says more, take it that only the last call is unfinished. */
+static void add_lane(struct member *member, const struct nw_lane *entry, enum nw_lane_kind kind)
+{
+    const struct nw_progress *launches = &member->entry.launches;
+    uint64_t last = entry->issued ? entry->last_launch : 0;
+    struct lane lane = {
+        .kind = kind,
+        .peer = kind >= NW_LANE_SEND ? entry->peer : 0,
+        .issued = entry->issued,
+        .enqueued = entry->issued - (last > launches->enqueued),
+        .started = entry->issued - (last > launches->started),
+        .completed = entry->issued - (last > launches->completed),
+        .digest = entry->digest,
+        .has_digest = !entry->unordered && entry->seal == nw_lane_seal(entry->issued, entry->digest),
+        .front.peer = entry->peer,
+    };
+    g_array_append_val(member->lanes, lane);
+}
+
+static void member_free(void *data)
+{
+    struct member *member = data;
+    g_array_unref(member->lanes);
+    g_free(member);
+}
+
+static void add_member(struct process *process, const struct nw_comm *entry)
+{
+    struct member *member = g_new0(struct member, 1);
+    member->entry = *entry;
+    if (entry->size <= 0 || entry->size > MOST_RANKS || entry->rank < 0 || entry->rank >= entry->size)
+        member->entry.rank = member->entry.size = UNKNOWN_RANK;
+    member->process = process;
+    member->lanes = g_array_new(false, false, sizeof(struct lane));
+    add_lane(member, &entry->collective_lane, NW_LANE_COLLECTIVE);
+    add_lane(member, &entry->setup_lane, NW_LANE_SETUP);
+    g_ptr_array_add(process->members, member);
+}
+
+static int compare_members(const void *a, const void *b)
+{
+    return ORDER((*(struct member *const *)a)->entry.id, (*(struct member *const *)b)->entry.id);
+}
+
+struct member *process_member(const struct process *process, uint32_t comm_id)
+{
+    struct member **members = (struct member **)process->members->pdata;
+    guint low = 0;
+    for (guint high = process->members->len; low < high;) {
+        guint middle = low + (high - low) / 2;
+        if (members[middle]->entry.id < comm_id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < process->members->len && members[low]->entry.id == comm_id ? members[low] : NULL;
+}
+
+/* A lane's call is as far along as the launch that carries it. */
+static void place_op(struct member *member, const struct nw_op *op)
+{
+    const struct nw_progress *launches = &member->entry.launches;
+    bool finished = op->launch <= launches->completed;
+    struct lane *lane = finished ? NULL : find_lane(member, op->lane, op->args.peer);
+    if (!lane || op->position > lane->issued || lane->completed == lane->issued)
+        return;
+    uint64_t before = op->position - 1;
+    if (op->launch > launches->enqueued)
+        lane->enqueued = MIN(lane->enqueued, before);
+    if (op->launch > launches->started)
+        lane->started = MIN(lane->started, before);
+    if (before <= lane->completed) {
+        lane->completed = before;
+        lane->front = op->args;
+        lane->front_ns = op->entered_ns;
+    }
+}
+
+static void place_ops(struct process *process, const struct trace *trace)
+{
+    g_autoptr(GHashTable) front_in_log = g_hash_table_new(NULL, NULL);
+    struct member *member = NULL;
+    EACH_ENTRY (const struct nw_op, op, trace->sections[NW_SECTION_OPS]) {
+        if (!member || member->entry.id != op->comm)
+            member = process_member(process, op->comm);
+        if (!member || !op->position || !op->launch)
+            continue;
+        if (trace->ops_lost && op->launch - member->entry.launches.completed <= 1)
+            g_hash_table_add(front_in_log, member);
+        place_op(member, op);
+    }
+    EACH (struct member, each, process->members)
+        EACH_ENTRY (struct lane, lane, each->lanes)
+            lane->approximate = lane->completed < lane->issued && trace->ops_lost &&
+                                !g_hash_table_contains(front_in_log, each);
+}
+
+static void take_front_from(struct lane *lane, const struct nw_wait *wait)
+{
+    if (!lane->front.call && wait->since_ns && wait->position == lane->completed + 1) {
+        lane->front = wait->args;
+        lane->front_ns = wait->since_ns;
+    }
+}
+
+/* The communicator's entry has these two lanes' state itself, whatever the log has lost. */
+static void place_own_lanes(struct member *member)
+{
+    const struct nw_comm *entry = &member->entry;
+    struct lane *lane = find_lane(member, NW_LANE_COLLECTIVE, 0);
+    uint64_t front = lane->completed;
+    lane->enqueued = MIN(entry->collectives.enqueued, lane->issued);
+    lane->started = MIN(entry->collectives.started, lane->issued);
+    lane->completed = MIN(entry->collectives.completed, lane->enqueued);
+    lane->approximate = false;
+    if (lane->completed != front) {
+        lane->front = (struct nw_args){0};
+        lane->front_ns = 0;
+    }
+    take_front_from(lane, &entry->waits[NW_WAIT_GPU]);
+    take_front_from(lane, &entry->waits[NW_WAIT_HOST]);
+
+    const struct nw_wait *wait = &entry->waits[NW_WAIT_HOST];
+    lane = find_lane(member, NW_LANE_SETUP, 0);
+    if (wait->since_ns && nw_lane_of(nw_call_action(wait->args.call)) == NW_LANE_SETUP &&
+        wait->position && wait->position <= lane->issued) {
+        lane->enqueued = lane->completed = wait->position - 1;
+        take_front_from(lane, wait);
+    }
+}
+
+struct process *process_new(const char *path, const struct trace *trace)
+{
+    struct process *process = g_new0(struct process, 1);
+    process->path = g_strdup(path);
+    process->info = trace->process;
+    process->cut = trace->cut;
+    process->shift = process->info.wall_offset_ns;
+    process->facts = g_ptr_array_new_with_free_func(g_free);
+    process->incidents = g_array_ref(trace->sections[NW_SECTION_INCIDENTS]);
+    process->threads = g_array_ref(trace->sections[NW_SECTION_THREADS]);
+    process->members = g_ptr_array_new_with_free_func(member_free);
+    read_facts(process, trace->sections[NW_SECTION_FACTS]);
+    read_launcher_rank(process);
+
+    EACH_ENTRY (const struct nw_comm, entry, trace->sections[NW_SECTION_COMMS])
+        if (entry->id)
+            add_member(process, entry);
+    g_ptr_array_sort(process->members, compare_members);
+    EACH_ENTRY (const struct nw_lane, entry, trace->sections[NW_SECTION_LANES]) {
+        struct member *member = process_member(process, entry->comm);
+        if (member && entry->kind >= NW_LANE_SEND && entry->kind < NW_LANE_LIMIT)
+            add_lane(member, entry, entry->kind);
+    }
+    EACH (struct member, member, process->members)
+        g_array_sort(member->lanes, compare_lanes);
+    place_ops(process, trace);
+    EACH (struct member, member, process->members)
+        place_own_lanes(member);
+    return process;
+}
+
+void process_free(void *data)
+{
+    struct process *process = data;
+    g_free(process->path);
+    g_ptr_array_unref(process->facts);
+    g_array_unref(process->incidents);
+    g_array_unref(process->threads);
+    g_ptr_array_unref(process->members);
+    g_free(process);
+}

@@ -1,0 +1,86 @@
+#include <json.h>
+
+#include "render/render.h"
+
+#define SCHEMA 1
+
+static json_object *text(const char *value)
+{
+    return value ? json_object_new_string(value) : NULL;
+}
+
+static json_object *rank(int number)
+{
+    return number >= 0 ? json_object_new_int(number) : NULL;
+}
+
+static json_object *sentences(const GPtrArray *list)
+{
+    json_object *array = json_object_new_array();
+    EACH (char, sentence, list)
+        json_object_array_add(array, text(sentence));
+    return array;
+}
+
+static json_object *culprits(const GArray *list)
+{
+    json_object *array = json_object_new_array();
+    EACH_ENTRY (const struct culprit, culprit, list) {
+        const struct process *process = culprit->process;
+        json_object *object = json_object_new_object();
+        json_object_object_add(object, "rank", rank(culprit->rank));
+        json_object_object_add(object, "comm_rank", rank(culprit->comm_rank));
+        json_object_object_add(object, "host", process ? text(process->info.host) : NULL);
+        json_object_object_add(object, "pid", process ? json_object_new_int64(process->info.pid) : NULL);
+        json_object_array_add(array, object);
+    }
+    return array;
+}
+
+static json_object *findings(const GPtrArray *list)
+{
+    json_object *array = json_object_new_array();
+    EACH (struct finding, finding, list) {
+        json_object *object = json_object_new_object();
+        json_object_object_add(object, "cause", text(cause_name(finding->cause)));
+        json_object_object_add(object, "confidence", text(confidence_name(finding->confidence)));
+        json_object_object_add(object, "summary", text(finding->summary));
+        json_object_object_add(object, "communicator",
+                               finding->comm ? text(nw_comm_label(finding->comm->key).text) : NULL);
+        json_object_object_add(object, "culprits", culprits(finding->culprits));
+        json_object_object_add(object, "evidence", sentences(finding->evidence));
+        json_object_object_add(object, "fix", sentences(finding->fix));
+        json_object_object_add(object, "ruled_out", sentences(finding->ruled_out));
+        json_object_array_add(array, object);
+    }
+    return array;
+}
+
+void render_json(const struct report *report, GString *out)
+{
+    const struct world *world = report->world;
+    json_object *about = json_object_new_object();
+    json_object_object_add(about, "id", text(world->id));
+    json_object_object_add(about, "label", text(world->label));
+    json_object_object_add(about, "others", json_object_new_int64(report->other_worlds));
+
+    json_object *coverage = json_object_new_object();
+    json_object_object_add(coverage, "ranks_expected", json_object_new_int(world->ranks_expected));
+    json_object_object_add(coverage, "ranks_traced", json_object_new_int64(world->ranks->len));
+    json_object_object_add(coverage, "gaps", sentences(report->gaps));
+
+    json_object *root = json_object_new_object();
+    json_object_object_add(root, "schema", json_object_new_int(SCHEMA));
+    json_object_object_add(root, "verdict", text(verdict_name(report->verdict)));
+    json_object_object_add(root, "summary", text(report_summary(report)));
+    json_object_object_add(root, "world", about);
+    json_object_object_add(root, "findings", findings(report->findings));
+    json_object_object_add(root, "suspect_hosts", json_object_new_array());
+    json_object_object_add(root, "notes", sentences(report->notes));
+    json_object_object_add(root, "coverage", coverage);
+    g_string_append_printf(out, "%s\n",
+                           json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY |
+                                                                    JSON_C_TO_STRING_SPACED |
+                                                                    JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(root);
+}

@@ -1,0 +1,107 @@
+/* The report for people. Its first screen says who, why and what to do. */
+#include "diagnose/phrases.h"
+#include "render/render.h"
+#include "render/screen.h"
+
+enum { EXTRA, USEFUL, IMPORTANT, ESSENTIAL };
+
+#define CULPRITS_SHOWN 3
+#define ESSENTIAL_EVIDENCE 3
+
+static void write_headline(GString *out, const char *opening, const char *summary,
+                           const struct finding *finding)
+{
+    g_autofree char *text =
+        finding ? g_strdup_printf("%s: %s [%s]", opening, summary, confidence_name(finding->confidence))
+                : g_strdup_printf("%s: %s", opening, summary);
+    wrap(out, "", 0, text);
+}
+
+static void add_culprits(struct screen *screen, const struct finding *finding)
+{
+    const GArray *culprits = finding->culprits;
+    if (!culprits->len)
+        screen_add(screen, ESSENTIAL, "Culprit", "no single rank");
+    if (culprits->len > CULPRITS_SHOWN)
+        screen_add(screen, ESSENTIAL, "Culprit", "%s (%u in all), such as:",
+                   name_culprits(culprits).text, culprits->len);
+    guint shown = culprits->len > CULPRITS_SHOWN ? 1 : culprits->len;
+    for (guint i = 0; i < shown; i++) {
+        const struct culprit *culprit = &g_array_index(culprits, struct culprit, i);
+        g_autoptr(GString) text = g_string_new("");
+        if (culprit->rank >= 0)
+            g_string_append_printf(text, "rank %d, ", culprit->rank);
+        if (culprit->comm_rank >= 0 && culprit->comm_rank != culprit->rank)
+            g_string_append_printf(text, "rank %d of its communicator, ", culprit->comm_rank);
+        if (culprit->process)
+            g_string_append_printf(text, "host %s, pid %u", culprit->process->info.host,
+                                   culprit->process->info.pid);
+        else
+            g_string_append(text, "which has no trace");
+        screen_add(screen, i ? IMPORTANT : ESSENTIAL, "Culprit", "%s", text->str);
+    }
+}
+
+static void add_finding_to(struct screen *screen, const struct finding *finding)
+{
+    add_culprits(screen, finding);
+    screen_add(screen, ESSENTIAL, "Cause", "%s: %s", cause_name(finding->cause),
+               cause_meaning(finding->cause));
+    for (guint i = 0; i < finding->evidence->len; i++)
+        screen_add(screen, i < ESSENTIAL_EVIDENCE ? IMPORTANT : EXTRA, "Seen", "%s",
+                   (const char *)finding->evidence->pdata[i]);
+    for (guint i = 0; i < finding->fix->len; i++)
+        screen_add(screen, i ? USEFUL : ESSENTIAL, "Fix", "%s", (const char *)finding->fix->pdata[i]);
+
+    g_autoptr(GString) ruled_out = g_string_new("");
+    EACH (char, phrase, finding->ruled_out)
+        g_string_append_printf(ruled_out, "%s%s", ruled_out->len ? ", nor " : "", phrase);
+    if (ruled_out->len)
+        screen_add(screen, USEFUL, "Not", "%s", ruled_out->str);
+}
+
+static void add_coverage(struct screen *screen, const struct report *report)
+{
+    const struct world *world = report->world;
+    guint more = report->findings->len > 1 ? report->findings->len - 1 : 0;
+    if (more)
+        screen_add(screen, ESSENTIAL, "Note", "%u more %s below", more,
+                   plural(more, "finding follows", "findings follow"));
+    EACH (char, note, report->notes)
+        screen_add(screen, USEFUL, "Note", "%s", note);
+    screen_add(screen, ESSENTIAL, "Covered", "%u of %d %s, %u %s%s%s", world->ranks->len,
+               world->ranks_expected, plural(world->ranks_expected, "rank", "ranks"),
+               world->comms->len, plural(world->comms->len, "communicator", "communicators"),
+               world->label ? ", run " : "", world->label ? words("%s", world->label).text : "");
+    if (report->other_worlds)
+        screen_add(screen, IMPORTANT, "Covered", "these traces also hold %u other %s",
+                   report->other_worlds, plural(report->other_worlds, "job", "jobs"));
+    for (guint i = 0; i < report->gaps->len; i++)
+        screen_add(screen, i ? EXTRA : IMPORTANT, "Unseen", "%s", (const char *)report->gaps->pdata[i]);
+}
+
+void render_text(const struct report *report, GString *out)
+{
+    const struct finding *root = report->findings->len ? report->findings->pdata[0] : NULL;
+    g_autofree char *verdict = g_ascii_strup(verdict_name(report->verdict), -1);
+    write_headline(out,
+                   report->verdict == VERDICT_STALLED
+                       ? words("%s %s", verdict, nw_duration(report->stalled_ns).text).text
+                       : verdict,
+                   report_summary(report), root);
+    struct screen *screen = screen_new();
+    if (root)
+        add_finding_to(screen, root);
+    add_coverage(screen, report);
+    screen_finish(screen, out);
+
+    for (guint i = 1; i < report->findings->len; i++) {
+        const struct finding *finding = report->findings->pdata[i];
+        g_autoptr(GString) page = g_string_new("\n");
+        write_headline(page, words("Finding %u", i + 1).text, finding->summary, finding);
+        screen = screen_new();
+        add_finding_to(screen, finding);
+        screen_finish(screen, page);
+        g_string_append(out, page->str);
+    }
+}

@@ -1,0 +1,100 @@
+"""A scenario is written once. With --gpu it runs on real NCCL, and else on the simulator."""
+
+import socket
+import sys
+
+import pytest
+from runner import JOB, JOBS, Job, Network
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run on real NCCL and a real GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    other_side = "sim_only" if config.getoption("--gpu") else "gpu_only"
+    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(other_side)])
+    items[:] = [item for item in items if not item.get_closest_marker(other_side)]
+
+
+@pytest.fixture
+def gpu(request):
+    return request.config.getoption("--gpu")
+
+
+@pytest.fixture
+def deadline(gpu):
+    """Seconds. Ranks that share one GPU take turns on it, so healthy calls are slow there."""
+    return 4 if gpu else 1
+
+
+@pytest.fixture
+def network():
+    try:
+        made = Network()
+    except (PermissionError, FileNotFoundError) as error:
+        pytest.skip(str(error))
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def launch(tmp_path, gpu):
+    """Starts one command for each rank. What is still running at the end is killed."""
+    jobs = []
+
+    def start(commands, env=None, **options):
+        jobs.append(Job(tmp_path / f"job{len(jobs)}", commands, gpu, env or {}, **options))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.kill()
+        for rank in job.everyone:
+            print(f"--- {job.folder.name}, rank {rank}:\n{job.stderr(rank)[-3000:]}")
+
+
+@pytest.fixture
+def steps(launch):
+    """Runs tests/jobs/job.c. `script` is a list of steps, or a function from a rank to one."""
+
+    def start(script, size=3, program=(JOB,), **options):
+        scripts = [script(rank) if callable(script) else script for rank in range(size)]
+        return launch([[*program, *own] for own in scripts], **options)
+
+    return start
+
+
+@pytest.fixture
+def short_deadlines(deadline):
+    """Start-up keeps a long deadline, since it takes as long as the machine is busy."""
+    return {"NCCLWATCH_TIMEOUT": deadline, "NCCLWATCH_INIT_TIMEOUT": 120}
+
+
+@pytest.fixture
+def hang(steps, short_deadlines):
+    """Runs `usual` on every rank but the odd one, after a healthy start, until a deadline."""
+
+    def start(usual, odd, odd_rank=1, setup=(), env=None, **options):
+        def script(rank):
+            own_setup = setup(rank) if callable(setup) else setup
+            fault = odd if rank == odd_rank else usual
+            start_up = ["init", "allreduce repeat=3", *own_setup, "sync", "meet", "ready"]
+            return [*start_up, *fault, "sync", "sleep"]
+
+        return steps(script, env={**short_deadlines, **(env or {})}, **options).await_stall()
+
+    return start
+
+
+@pytest.fixture
+def python_job(launch):
+    def start(name, *arguments, size=3, env=None, **options):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+        command = [sys.executable, JOBS / name, *arguments]
+        return launch([command] * size, env={**variables, **(env or {})}, **options)
+
+    return start

@@ -1,0 +1,196 @@
+"""Starts the ranks of a job under the shim, on the simulator or on a GPU, and reports on them."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("BUILD", "build")
+SHIM = BUILD / "lib/libncclwatch.so"
+REPORT = BUILD / "bin/ncclwatch-report"
+JOB = BUILD / "tests/job"
+JOBS = ROOT / "tests/jobs"
+
+STALL = "ncclwatch: STALL"
+RECOVERED = "ncclwatch: recovered"
+READY = "job: ready"
+EXIT_STATUS = {"healthy": 0, "stalled": 1, "failed": 1, "inconclusive": 3}
+
+SET_LOOPBACK = """
+import fcntl, socket, struct, sys
+SIOCSIFFLAGS, UP, LOOPBACK = 0x8914, 0x1, 0x8
+flags = LOOPBACK | (UP if sys.argv[1] == "up" else 0)
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", flags))
+"""
+
+
+def run_report(*arguments):
+    return subprocess.run(
+        [REPORT, *arguments], capture_output=True, text=True, timeout=60, check=False
+    )
+
+
+class Report:
+    """Both forms of a report, checked against the parts of the contract that always hold."""
+
+    def __init__(self, *paths):
+        as_json = run_report("--format", "json", *paths)
+        assert as_json.returncode != 2, as_json.stderr
+        self.json = json.loads(as_json.stdout)
+        self.stderr = as_json.stderr
+        self.text = run_report(*paths).stdout
+        print(self.text)
+        self.verdict = self.json["verdict"]
+        self.findings = self.json["findings"]
+        self.gaps = self.json["coverage"]["gaps"]
+        assert as_json.returncode == EXIT_STATUS[self.verdict]
+        first_screen = self.text.split("\n\n")[0].splitlines()
+        assert len(first_screen) <= 24
+        assert max(map(len, first_screen)) <= 80
+        assert all(finding["evidence"] and finding["fix"] for finding in self.findings)
+
+    @property
+    def evidence(self):
+        return " ".join(self.findings[0]["evidence"])
+
+    def assert_finds(self, cause, ranks, confidence=None, verdict="stalled"):
+        found = [(f["cause"], [c["rank"] for c in f["culprits"]]) for f in self.findings]
+        assert (self.verdict, found) == (verdict, [(cause, ranks)])
+        if confidence:
+            assert self.findings[0]["confidence"] == confidence
+
+    def assert_healthy(self):
+        assert (self.verdict, self.findings, self.gaps) == ("healthy", [], [])
+
+
+class Network:
+    """A network namespace with nothing in it but its own loopback."""
+
+    def __init__(self):
+        as_user = [] if os.geteuid() == 0 else ["--map-root-user"]
+        self.holder = subprocess.Popen(
+            ["unshare", *as_user, "--net", "sh", "-c", "echo made; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        if not self.holder.stdout.readline():
+            self.close()
+            raise PermissionError("this machine doesn't allow network namespaces")
+        self.enter = ["nsenter", f"--target={self.holder.pid}", "--net"]
+        if as_user:
+            self.enter += ["--user", "--preserve-credentials"]
+        self.set_loopback("up")
+
+    def set_loopback(self, state):
+        subprocess.run([*self.enter, sys.executable, "-c", SET_LOOPBACK, state], check=True)
+
+    def close(self):
+        self.holder.communicate()
+
+
+def real_nccl_folders():
+    """Where pip put NCCL and the CUDA runtime. Without those, the system's own are found."""
+    spec = importlib.util.find_spec("nvidia")
+    roots = spec.submodule_search_locations if spec else []
+    return [str(lib) for root in roots for lib in Path(root).glob("*/lib")]
+
+
+class Job:
+    def __init__(self, folder, commands, gpu, env, shim=True, network=None):
+        """`env` is a dict, or a function from a rank to one. A value of None unsets."""
+        self.folder = folder
+        self.traces = folder / "traces"
+        self.patience = 150 if gpu else 30
+        self.ranks = []
+        folder.mkdir()
+        for rank, command in enumerate(commands):
+            variables = self._environment(rank, len(commands), gpu, shim)
+            variables.update(env(rank) if callable(env) else env)
+            with self._log(rank, "out").open("w") as out, self._log(rank, "err").open("w") as err:
+                process = subprocess.Popen(
+                    [*(network.enter if network else []), *command],
+                    env={k: str(v) for k, v in variables.items() if v is not None},
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=err,
+                )
+            self.ranks.append(process)
+
+    def _environment(self, rank, size, gpu, shim):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("NCCL")}
+        variables = {**inherited, "RANK": rank, "WORLD_SIZE": size, "JOB_DIR": self.folder}
+        variables["LD_PRELOAD"] = SHIM if shim else None
+        variables["LD_LIBRARY_PATH"] = BUILD / "sim"
+        if gpu:
+            # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
+            variables.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
+            folders = [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]
+            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        return variables
+
+    def _log(self, rank, stream):
+        return self.folder / f"{rank}.{stream}"
+
+    def stdout(self, rank):
+        return self._log(rank, "out").read_text()
+
+    def stderr(self, rank):
+        return self._log(rank, "err").read_text(errors="replace")
+
+    @property
+    def everyone(self):
+        return range(len(self.ranks))
+
+    def await_condition(self, condition, what):
+        end = time.monotonic() + self.patience
+        while True:
+            all_ended = all(process.poll() is not None for process in self.ranks)
+            if condition():
+                return
+            crashed = any(process.poll() in (1, 2, 127, -signal.SIGSEGV) for process in self.ranks)
+            assert not all_ended and not crashed, f"the job ended before {what}"
+            assert time.monotonic() < end, f"gave up waiting for {what}"
+            time.sleep(0.02)
+
+    def await_ready(self):
+        self.await_condition(lambda: all(READY in self.stderr(r) for r in self.everyone), "start-up")
+
+    def is_stalled(self, rank):
+        log = self.stderr(rank)
+        return log.rfind(STALL) > max(log.rfind(RECOVERED), log.rfind(READY))
+
+    def await_stall(self):
+        """Waits for a deadline after start-up, and briefly for the other ranks' deadlines."""
+        self.await_ready()
+        self.await_condition(lambda: any(map(self.is_stalled, self.everyone)), "a deadline")
+        time.sleep(0.4)
+        return self
+
+    def wait(self, ranks=None):
+        return [self.ranks[rank].wait(self.patience) for rank in ranks or self.everyone]
+
+    def finish(self):
+        assert self.wait() == [0] * len(self.ranks)
+        return self
+
+    def release(self, name="go"):
+        (self.folder / name).touch()
+
+    def send(self, number, ranks=None):
+        for rank in ranks or self.everyone:
+            self.ranks[rank].send_signal(number)
+
+    def kill(self):
+        # Stopped first, so that no rank lives to see another die.
+        self.send(signal.SIGSTOP)
+        self.send(signal.SIGKILL)
+        self.wait()
+
+    def report(self):
+        return Report(self.traces)

@@ -1,0 +1,332 @@
+"""One planted fault each, and the finding that it must get."""
+
+import re
+import signal
+import time
+
+import pytest
+from runner import Report
+
+GRAPH = ["capture", "allreduce count=2048", "allgather", "endcapture", "replay repeat=2"]
+
+
+def test_skipped_collective(hang):
+    job = hang(["allreduce"], odd=[])
+    report = job.report()
+    report.assert_finds("rank-absent", [1], "proved")
+    assert report.findings[0]["culprits"][0]["pid"] == job.ranks[1].pid
+    assert "call #4, ncclAllReduce(1024 x float32, sum)" in report.evidence
+
+
+@pytest.mark.parametrize("odd_rank", [0, 2])
+def test_blame_does_not_depend_on_the_rank(hang, odd_rank):
+    hang(["allreduce"], odd=[], odd_rank=odd_rank).report().assert_finds("rank-absent", [odd_rank])
+
+
+def test_skipped_first_collective_waits_on_the_host(steps, short_deadlines):
+    job = steps(
+        lambda rank: ["init", "meet", "ready", "sleep" if rank == 1 else "allreduce", "sync"],
+        env=short_deadlines,
+    ).await_stall()
+    job.report().assert_finds("rank-absent", [1], "proved")
+
+
+def test_busy_rank_is_never_proved_absent(hang):
+    report = hang(["allreduce"], odd=["compute"]).report()
+    report.assert_finds("rank-absent", [1], "likely")
+    assert "may only be slow" in report.evidence
+
+
+def test_group_that_is_never_closed(hang):
+    report = hang(["allreduce"], odd=["group", "allreduce", "sleep"]).report()
+    report.assert_finds("rank-absent", [1])
+    assert "never called ncclGroupEnd" in report.evidence
+
+
+def test_two_absent_ranks_of_five(steps, short_deadlines):
+    def script(rank):
+        fault = [] if rank in (1, 3) else ["allreduce"]
+        return ["init", "allreduce", "sync", "meet", "ready", *fault, "sync", "sleep"]
+
+    job = steps(script, size=5, env=short_deadlines).await_stall()
+    job.report().assert_finds("rank-absent", [1, 3], "likely")
+
+
+def test_lone_caller_does_not_prove_the_majority_absent(hang):
+    hang([], odd=["allreduce"], odd_rank=0).report().assert_finds("rank-absent", [1, 2], "possible")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "what"),
+    [
+        ("allreduce count=1000000", "allreduce count=1000", "count"),
+        ("allreduce count=1000000", "broadcast count=1000000", "operation"),
+    ],
+)
+def test_mismatch(hang, usual, odd, what):
+    report = hang([usual], odd=[odd], setup=[usual, odd]).report()
+    report.assert_finds("call-mismatch", [1], "proved")
+    assert f"different {what}" in report.findings[0]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "what"), [("allreduce type=2", "data type"), ("allreduce op=2", "reduction")]
+)
+def test_mismatch_that_completes(steps, odd, what):
+    job = steps(
+        lambda rank: ["init", odd if rank == 1 else "allreduce", "allreduce", "sync", "destroy"]
+    ).finish()
+    report = job.report()
+    report.assert_finds("call-mismatch", [1], "proved", verdict="failed")
+    assert f"different {what}" in report.findings[0]["summary"]
+    assert "may be wrong" in report.evidence
+
+
+def test_two_ranks_that_disagree_are_both_listed(hang):
+    report = hang(["allreduce count=1000000"], odd=["allreduce"], size=2).report()
+    report.assert_finds("call-mismatch", [0, 1], "likely")
+
+
+@pytest.mark.sim_only
+def test_skip_that_shows_as_a_mismatch(hang):
+    report = hang(["allreduce", "allgather"], odd=["allgather"]).report()
+    report.assert_finds("call-mismatch", [1], "proved")
+    assert "may have skipped one" in report.evidence
+
+
+@pytest.mark.sim_only
+def test_mismatch_that_has_left_the_log(steps):
+    def script(rank):
+        odd = "allreduce type=2" if rank == 2 else "allreduce"
+        return ["init", "allreduce repeat=20", odd, "allreduce repeat=2000", "sync", "destroy"]
+
+    report = steps(script, env={"NCCLWATCH_SIZE": "64K"}).finish().report()
+    report.assert_finds("call-mismatch", [2], "proved", verdict="failed")
+    assert "#17 to #32" in report.evidence
+
+
+@pytest.mark.sim_only
+def test_mismatch_inside_a_graph(steps):
+    def script(rank):
+        middle = "allreduce op=2" if rank == 0 else "allreduce"
+        captured = ["capture", "allreduce repeat=5", middle, "allgather", "endcapture"]
+        return ["init", "allreduce", *captured, "replay repeat=3", "sync"]
+
+    report = steps(script).finish().report()
+    report.assert_finds("call-mismatch", [0], "proved", verdict="failed")
+    assert "call #7 is the first that differs" in report.evidence
+
+
+@pytest.mark.parametrize("route", ["", " via=runtime"])
+def test_skipped_graph_replay(hang, route):
+    setup = [step + route for step in GRAPH]
+    report = hang(["replay" + route], odd=[], setup=setup).report()
+    report.assert_finds("rank-absent", [1], "proved")
+    assert "call #8, a CUDA graph with 2 NCCL calls" in report.evidence
+    assert "ncclAllReduce(2048 x float32, sum)" in report.evidence
+
+
+def test_long_kernel_ahead_of_the_collective(hang):
+    report = hang(["allreduce"], odd=["spin", "allreduce"]).report()
+    report.assert_finds("gpu-blocked", [1], "proved")
+
+
+def test_long_kernel_ahead_of_a_graph(hang):
+    hang(["replay"], odd=["spin", "replay"], setup=GRAPH).report().assert_finds("gpu-blocked", [1])
+
+
+def test_stuck_kernel_inside_the_graph_that_all_launched(hang):
+    def setup(rank):
+        return ["capture", f"spin seconds={600 if rank == 1 else 0}", "allreduce", "endcapture"]
+
+    report = hang(["replay"], odd=["replay"], setup=setup).report()
+    report.assert_finds("gpu-stall", [], "likely")
+    assert "--enforce-eager" in report.findings[0]["fix"][0]
+
+
+def test_ranks_stuck_in_a_graph_without_nccl_are_not_blamed(hang):
+    report = hang(["replay"], odd=[], setup=["capture", "spin", "endcapture"]).report()
+    report.assert_finds("gpu-stall", [])
+    assert "awaited by that work: rank 1" in report.evidence
+
+
+@pytest.mark.parametrize("init", ["init", "init blocking=0"])
+def test_rank_never_reaches_init(steps, deadline, init):
+    job = steps(
+        lambda rank: ["sync", "meet", "ready", "sleep" if rank == 1 else init],
+        env={"NCCLWATCH_INIT_TIMEOUT": deadline},
+    ).await_stall()
+    report = job.report()
+    report.assert_finds("missing-at-init", [1], "likely")
+    assert report.json["coverage"]["ranks_traced"] == 2
+
+
+@pytest.mark.parametrize("second", ["init as=second", "split as=second"])
+def test_rank_misses_a_later_communicator(hang, deadline, second):
+    job = hang([second], odd=[], env={"NCCLWATCH_INIT_TIMEOUT": deadline})
+    report = job.report()
+    report.assert_finds("missing-at-init", [1], "proved")
+    assert report.findings[0]["culprits"][0]["pid"] == job.ranks[1].pid
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(("odd", "ranks"), [("init size=4", [2]), ("init rank=1", [1, 1])])
+def test_ranks_that_disagree_at_init_are_not_called_missing(steps, deadline, odd, ranks):
+    job = steps(
+        lambda rank: ["meet", "ready", odd if rank == 2 else "init"],
+        env={"NCCLWATCH_TIMEOUT": deadline},
+    ).await_stall()
+    job.report().assert_finds("rank-layout", ranks)
+
+
+def stop_delivering(steps, network, env, calls):
+    """Founding case 5c: the job's own network stops delivering once it has started."""
+    script = ["init", *calls, "sync", "meet", "ready", "await", *calls, "sync"]
+    job = steps(script, env=env, network=network)
+    job.await_ready()
+    network.set_loopback("down")
+    job.release()
+    return job.await_stall().report()
+
+
+def test_transport_stops_delivering(steps, network, short_deadlines):
+    report = stop_delivering(steps, network, short_deadlines, ["allreduce"])
+    report.assert_finds("transport-stall", [], "likely")
+    assert "NCCL_P2P_DISABLE=1" in " ".join(report.findings[0]["fix"])
+
+
+def test_gap_in_completed_calls_is_not_a_skipped_call(steps, network, short_deadlines):
+    """Founding case 5d: the root's broadcast completes, and no other rank's does."""
+    report = stop_delivering(steps, network, short_deadlines, ["broadcast count=16", "allreduce"])
+    report.assert_finds("transport-stall", [], "likely")
+    assert "rank 0 finished that call" in report.evidence
+
+
+def test_victims_on_other_communicators_are_not_blamed(steps, short_deadlines):
+    def script(rank):
+        groups = [f"split as=row color={rank // 2}", f"split as=column color={rank % 2}"]
+        work = ["allreduce comm=row", "sync", "allreduce comm=column", "sync"]
+        fault = ["sleep"] if rank == 3 else work
+        return ["init", *groups, *work, "meet", "ready", *fault, "sleep"]
+
+    report = steps(script, size=4, env=short_deadlines).await_stall().report()
+    report.assert_finds("rank-absent", [3], "proved")
+    assert report.findings[0]["culprits"][0]["comm_rank"] == 1
+
+
+def test_communicators_used_in_opposite_order(hang):
+    calls = ["allreduce", "allreduce comm=other"]
+    job = hang(calls, odd=calls[::-1], setup=["init as=other", "allreduce comm=other"])
+    job.report().assert_finds("deadlock", [1], "likely")
+
+
+def test_receive_with_no_send(steps, short_deadlines):
+    def script(rank):
+        exchange = {0: ["send peer=2"], 1: [], 2: ["recv peer=0"]}[rank]
+        again = exchange if rank == 2 else []
+        return ["init", *exchange, "sync", "meet", "ready", *again, "sync", "sleep"]
+
+    report = steps(script, env=short_deadlines).await_stall().report()
+    report.assert_finds("rank-absent", [0], "likely")
+    assert "receive #2, ncclRecv(1024 x float32, peer 0)" in report.evidence
+
+
+@pytest.mark.sim_only
+def test_signal_that_is_never_sent(steps, short_deadlines):
+    def script(rank):
+        own = ["signal peer=1 repeat=2"] if rank == 0 else ["waitsignal peer=0 count=3"]
+        return ["init", "meet", "ready", *own, "sync", "sleep"]
+
+    steps(script, size=2, env=short_deadlines).await_stall().report().assert_finds("rank-absent", [0])
+
+
+def test_skip_on_a_non_blocking_communicator(steps, short_deadlines):
+    def script(rank):
+        fault = [] if rank == 1 else ["allreduce"]
+        return ["init blocking=0", "allreduce", "sync", "meet", "ready", *fault, "sync", "sleep"]
+
+    job = steps(script, env=short_deadlines).await_stall()
+    job.report().assert_finds("rank-absent", [1], "proved")
+
+
+@pytest.mark.sim_only
+def test_one_gpu_of_a_process_skips(steps, short_deadlines):
+    def all_reduce(devices):
+        return ["group", *(f"allreduce comm={d} device={d}" for d in devices), "endgroup comm=0"]
+
+    script = ["initall size=3", *all_reduce([0, 1, 2]), "ready", *all_reduce([0, 1]), "sync"]
+    steps(script, size=1, env=short_deadlines).await_stall().report().assert_finds("rank-absent", [2])
+
+
+def test_nccl_error_carries_its_text(steps):
+    def script(rank):
+        own = "broadcast root=7" if rank == 1 else "sleep"
+        return ["init", "allreduce", "sync", "meet", own]
+
+    job = steps(script)
+    assert job.wait([1]) == [1]
+    job.kill()
+    report = job.report()
+    report.assert_finds("nccl-error", [1], "proved", verdict="failed")
+    assert "invalid root 7" in report.evidence
+
+
+def test_errors_that_follow_an_exit_are_not_findings(steps):
+    def script(rank):
+        own = ["exit status=3"] if rank == 1 else ["sleep seconds=1", "allreduce", "await-error"]
+        return ["init", "allreduce", "sync", "meet", *own, "ready", "sleep"]
+
+    job = steps(script)
+    job.await_condition(lambda: any("ready" in job.stderr(r) for r in (0, 2)), "an error")
+    report = job.report()
+    report.assert_finds("rank-exited", [1], "likely", verdict="failed")
+    assert "status 3" in report.findings[0]["summary"]
+
+
+def test_frozen_rank_is_named_and_its_cause_left_unknown(steps, deadline):
+    job = steps(
+        ["init", "allreduce", "sync", "meet", "ready", "await", "allreduce", "sync"],
+        env={"NCCLWATCH_COLLECTIVE_TIMEOUT": max(deadline, 2)},
+    )
+    job.await_ready()
+    job.send(signal.SIGSTOP, [1])
+    job.release()
+    job.await_stall().report().assert_finds("unknown", [1], "likely")
+
+
+def without_durations(report):
+    return re.sub(r"[\d.]+ m?s\b", "", " ".join(report.text.split()))
+
+
+def test_report_is_the_same_after_sigkill(hang):
+    job = hang(["replay"], odd=[], setup=GRAPH)
+    before = job.report()
+    job.kill()
+    after = job.report()
+    after.assert_finds("rank-absent", [1], "proved")
+    assert without_durations(after) == without_durations(before)
+
+
+def test_abort_does_not_erase_the_stall(hang):
+    """PyTorch aborts at its own timeout, and the aborted kernels then seem to finish."""
+    job = hang(["allreduce", "await", "abort", "sync", "exit status=9"], odd=[])
+    job.release()
+    assert job.wait([0, 2]) == [9, 9]
+    job.report().assert_finds("rank-absent", [1], "proved")
+
+
+def test_rank_that_arrives_after_the_others_gave_up(hang):
+    job = hang(["allreduce"], odd=["await", "allreduce"], env={"NCCLWATCH_ACTION": "exit"})
+    assert job.wait([0, 2]) == [124, 124]
+    time.sleep(0.2)
+    job.release()
+    job.wait([1])
+    job.report().assert_finds("rank-absent", [1], "likely")
+
+
+@pytest.mark.sim_only
+def test_untraced_rank_is_a_suspect_and_no_more(hang):
+    job = hang(["allreduce"], odd=[])
+    report = Report(*(t for t in job.traces.iterdir() if f"-{job.ranks[1].pid}-" not in t.name))
+    report.assert_finds("unknown", [1], "possible")
+    assert report.gaps == ["no trace of rank 1"]

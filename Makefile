@@ -33,7 +33,7 @@ all: $(SHIM) $(REPORT)
 $(SHIM): $(SHIM_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,nodelete,-Bsymbolic \
-	    -o $@ $^ $(SHIM_LIBS)
+	    -Wl,--version-script=preload/exports.map -o $@ $^ $(SHIM_LIBS)
 
 $(REPORT): $(BUILD)/obj/analyzer/report_main.o $(ANALYZER_OBJECTS)
 	@mkdir -p $(@D)
@@ -65,4 +65,4 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/rules.mk
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(BUILD)/lint -name '*.d' 2>/dev/null)

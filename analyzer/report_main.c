@@ -105,11 +105,14 @@ static void name_skipped(const GPtrArray *skipped)
 static void explain_no_traces(const char *path)
 {
     complain("no readable trace in %s", path);
-    fputs("A process writes its trace at its first NCCL call, in $NCCLWATCH_DIR (./traces by default).\n"
+    fputs("A process writes its trace at its first NCCL call, in $NCCLWATCH_DIR (./traces by "
+          "default).\n"
           "To check that the shim was loaded, run this on a rank while the job is up:\n"
           "    grep libncclwatch /proc/PID/maps\n"
-          "If that prints nothing, set LD_PRELOAD to the full path of libncclwatch.so where the ranks\n"
-          "start: a wrong path only gives a warning from ld.so. If it is loaded, look for a line from\n"
+          "If that prints nothing, set LD_PRELOAD to the full path of libncclwatch.so where the "
+          "ranks\n"
+          "start: a wrong path only gives a warning from ld.so. If it is loaded, look for a line "
+          "from\n"
           "ncclwatch on the job's stderr. NCCL that is linked statically can't be seen.\n",
           stderr);
 }

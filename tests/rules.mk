@@ -39,3 +39,72 @@ $(EXAMPLES): examples/graph_hang.c $(SIM_NCCL)
 	@mkdir -p $(@D)
 	$(COMPILE) -isystem $(NCCL_HOME)/include -isystem $(CUDA_HOME)/include -o $@ $^ \
 	    -L$(CUDA_HOME)/lib64 $(RUNTIME) -Wl,--allow-shlib-undefined
+
+PROBE := $(BUILD)/tests/probe.so
+$(PROBE): $(call objects,tests/jobs/probe.c) $(SIM_NCCL) $(SIM_CUDA)
+	$(LINK_JOB) -shared
+
+# A unit test's name says which side it is linked to. Taking the shim's objects from an archive
+# leaves its hooks out.
+UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
+SHIM_ARCHIVE := $(BUILD)/tests/shim.a
+$(SHIM_ARCHIVE): $(filter-out %/lifecycle.o $(BUILD)/obj/preload/hooks/%,$(SHIM_OBJECTS))
+	mkdir -p $(@D) && rm -f $@ && $(AR) rcs $@ $^
+$(BUILD)/obj/tests/unit/shim_%.o: PART_FLAGS = $(SHIM_FLAGS)
+$(BUILD)/obj/tests/unit/analyzer_%.o: PART_FLAGS = $(ANALYZER_FLAGS)
+$(BUILD)/tests/unit/shim_%: $(BUILD)/obj/tests/unit/shim_%.o $(SHIM_ARCHIVE)
+	mkdir -p $(@D) && $(CC) $(CFLAGS) -o $@ $^ -lcmocka $(SHIM_LIBS)
+$(BUILD)/tests/unit/analyzer_%: $(BUILD)/obj/tests/unit/analyzer_%.o $(ANALYZER_OBJECTS)
+	mkdir -p $(@D) && $(CC) $(CFLAGS) -o $@ $^ -lcmocka $(ANALYZER_LIBS)
+.SECONDARY:
+
+.PHONY: test-programs demo test test-gpu lint format
+test-programs: all $(JOB) $(JOB).so $(JOB)-other.so $(PROBE) $(UNITS)
+
+# These call make again, since the flags depend on the packages that they have just installed.
+REMAKE = $(MAKE) --no-print-directory -s -j$$(nproc)
+export BUILD
+
+demo:
+	@scripts/install-deps build
+	@$(REMAKE) all $(JOB)
+	@scripts/demo
+
+test:
+	@scripts/install-deps test
+	@$(REMAKE) test-programs
+	@$(BUILD)/venv/bin/pytest -q -n 3 $(TESTS)
+
+# Uses this machine's CUDA toolkit, and its own Python: that needs pytest, PyTorch, CuPy and JAX.
+GPU_PYTHON ?= python3
+test-gpu:
+	@scripts/install-deps build
+	@$(REMAKE) all $(JOB) $(EXAMPLES)
+	@$(GPU_PYTHON) -m pytest --gpu -q $(TESTS)
+
+C_SOURCES = $(shell find analyzer examples preload tests -name '*.c')
+C_FILES = $(C_SOURCES) $(shell find analyzer include preload tests -name '*.h')
+LINT_FLAGS = $(LANGUAGE) $(WARNINGS) -Werror -Ipreload $(ANALYZER_FLAGS) -Itests/sim \
+    -isystem $(BUILD)/headers -DSIM_NCCL_VERSION=1
+
+lint:
+	@scripts/install-deps lint
+	@$(REMAKE) lint-checks
+
+.PHONY: lint-checks
+lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
+	clang-format --dry-run --Werror $(C_FILES)
+	$(BUILD)/venv/bin/ruff check -q
+	$(BUILD)/venv/bin/ruff format -q --check
+	$(BUILD)/venv/bin/mypy --no-error-summary examples
+	shellcheck .ci/run scripts/*
+	@echo "lint: clean"
+
+$(BUILD)/lint/%.o: %.c .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(LINT_FLAGS) 2>/dev/null
+	$(CC) $(LINT_FLAGS) -O2 -MMD -MP -c -o $@ $<
+
+format:
+	clang-format -i $(C_FILES)
+	$(BUILD)/venv/bin/ruff format -q

@@ -15,7 +15,7 @@
          item##_at++)
 
 /* Walks a GArray. */
-#define EACH_ENTRY(type, item, array)                                                            \
+#define EACH_ENTRY(type, item, array)                                                             \
     for (type *item = (type *)(array)->data; item && item < (type *)(array)->data + (array)->len; \
          item++)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -11,6 +11,7 @@ enum lag {
     LAG_LATE,
     LAG_HOST,
     LAG_GPU,
+    LAG_DONE_AND_GONE, /* a kernel finishes before its process has sent all of its data */
     LAG_ARRIVED,
     LAG_DONE,
 };
@@ -18,8 +19,10 @@ enum lag {
 const struct lane *answering_lane(const struct meeting *meeting, const struct member *peer)
 {
     static const enum nw_lane_kind answers[NW_LANE_LIMIT] = {
-        [NW_LANE_COLLECTIVE] = NW_LANE_COLLECTIVE, [NW_LANE_SETUP] = NW_LANE_SETUP,
-        [NW_LANE_SEND] = NW_LANE_RECV,             [NW_LANE_RECV] = NW_LANE_SEND,
+        [NW_LANE_COLLECTIVE] = NW_LANE_COLLECTIVE,
+        [NW_LANE_SETUP] = NW_LANE_SETUP,
+        [NW_LANE_SEND] = NW_LANE_RECV,
+        [NW_LANE_RECV] = NW_LANE_SEND,
         [NW_LANE_WAIT_SIGNAL] = NW_LANE_SIGNAL,
     };
     const struct member *waiter = meeting->waiters->pdata[0];
@@ -73,9 +76,10 @@ static enum lag lag_of(const struct wait_graph *graph, struct meeting *meeting,
     const struct lane *lane = answering_lane(meeting, peer);
     bool creating = meeting->kind == NW_LANE_NONE;
     meeting->sketchy |= entry->flags & NW_COMM_UNTRACKED || lane->approximate;
+    bool gone = is_gone(graph, meeting, peer->process);
     if (creating ? entry->ready_ns != 0 : lane->completed >= meeting->need)
-        return LAG_DONE;
-    if (is_gone(graph, meeting, peer->process))
+        return gone && entry->state != NW_COMM_DESTROYED ? LAG_DONE_AND_GONE : LAG_DONE;
+    if (gone)
         return LAG_GONE;
     if (came_late(meeting, peer, creating ? entry->created_ns : lane->front_ns))
         return LAG_LATE;
@@ -116,7 +120,8 @@ static int link_missing_ranks(struct wait_graph *graph, struct node *node, int m
     return missing - (int)outsiders->len;
 }
 
-static void link_other_meetings(struct wait_graph *graph, struct node *node, const GPtrArray *members)
+static void link_other_meetings(struct wait_graph *graph, struct node *node,
+                                const GPtrArray *members)
 {
     EACH (struct member, member, members) {
         EACH (struct node, other, graph->meetings_of_rank[member->rank->index]) {
@@ -145,8 +150,11 @@ static int gather_peers(const struct meeting *meeting, GPtrArray *peers)
 
 void find_blockers(struct wait_graph *graph, struct node *node)
 {
-    static const enum node_kind node_kinds[] = {
-        [LAG_GONE] = NODE_GONE, [LAG_LATE] = NODE_LATE, [LAG_HOST] = NODE_HOST, [LAG_GPU] = NODE_GPU};
+    static const enum node_kind node_kinds[] = {[LAG_GONE] = NODE_GONE,
+                                                [LAG_LATE] = NODE_LATE,
+                                                [LAG_HOST] = NODE_HOST,
+                                                [LAG_GPU] = NODE_GPU,
+                                                [LAG_DONE_AND_GONE] = NODE_GONE};
     struct meeting *meeting = node->meeting;
     g_autoptr(GPtrArray) peers = g_ptr_array_new();
     g_autoptr(GPtrArray) furthest = g_ptr_array_new();

@@ -36,14 +36,17 @@ static const struct {
     bool blinds; /* it could hide a fault from a job that otherwise looks healthy */
     const char *text;
 } kinds[] = {
-    {has_gap, NW_GAP_UNKNOWN_COMM, true, "calls on a communicator that the shim did not see made, or had no room for"},
+    {has_gap, NW_GAP_UNKNOWN_COMM, true,
+     "calls on a communicator that the shim did not see made, or had no room for"},
     {has_gap, NW_GAP_NO_WATCHDOG, true, "no watchdog, so no deadlines and no completions"},
     {has_gap, NW_GAP_EXTRA_COPY, true, "more than four copies of NCCL; the rest were not watched"},
     {has_gap, NW_GAP_OUT_OF_MEMORY, true, "the shim ran out of memory and missed calls"},
     {has_gap, NW_GAP_DRIVER_HOOKS, true, "some graph launches may have gone unseen"},
     {has_gap, NW_GAP_DEVICE_API, false, "kernels that use NCCL's device API make no visible calls"},
-    {has_comm_flag, NW_COMM_UNTRACKED, false, "completion on the GPU was not tracked for every call"},
-    {has_comm_flag, NW_COMM_LANES_DROPPED, false, "too many send and receive peers; raise NCCLWATCH_SIZE"},
+    {has_comm_flag, NW_COMM_UNTRACKED, false,
+     "completion on the GPU was not tracked for every call"},
+    {has_comm_flag, NW_COMM_LANES_DROPPED, false,
+     "too many send and receive peers; raise NCCLWATCH_SIZE"},
     {has_loose_graphs, 0, false, "calls were captured into a graph that was not seen to run"},
     {is_cut, 0, false, "the trace is cut short"},
 };
@@ -94,8 +97,8 @@ void find_gaps(struct report *report)
 }
 
 /* The latest such incident, and the processes that had one. */
-static const struct nw_incident *find_incidents(const struct world *world, enum nw_incident_kind kind,
-                                                GPtrArray *affected)
+static const struct nw_incident *find_incidents(const struct world *world,
+                                                enum nw_incident_kind kind, GPtrArray *affected)
 {
     const struct nw_incident *latest = NULL;
     EACH (struct process, process, world->processes) {

@@ -36,7 +36,8 @@ static void add_unknown(struct report *report)
 {
     const struct member *waiter = NULL;
     const struct nw_wait *wait = longest_wait(report->world, &waiter);
-    struct finding *finding = add_finding(report, CAUSE_UNKNOWN, POSSIBLE, wait ? waiter->comm : NULL);
+    struct finding *finding =
+        add_finding(report, CAUSE_UNKNOWN, POSSIBLE, wait ? waiter->comm : NULL);
     summarize(finding, "a wait passed its deadline, and the traces don't say why");
     if (wait) {
         say(finding->evidence, "%s waited %s in %s", name_rank(waiter->rank).text,
@@ -70,7 +71,8 @@ static const struct comm *find_uneven_comm(const struct world *world)
         bool abandoned = false;
         EACH (struct member, member, comm->members) {
             uneven |= member->entry.collective_lane.issued != first->entry.collective_lane.issued;
-            abandoned |= member->entry.frozen_ns && worked_after(member->process, member->entry.frozen_ns);
+            abandoned |=
+                member->entry.frozen_ns && worked_after(member->process, member->entry.frozen_ns);
         }
         if (uneven && !abandoned)
             return comm;
@@ -103,7 +105,8 @@ static char *find_doubt(const struct report *report)
                                name_rank(waiter->rank).text, nw_duration(wait->waited_ns).text,
                                nw_describe_call(&wait->args).text);
     if (uneven)
-        return g_strdup_printf("the ranks made different numbers of calls on %s", name_comm(uneven).text);
+        return g_strdup_printf("the ranks made different numbers of calls on %s",
+                               name_comm(uneven).text);
     if (report->blind)
         return g_strdup("no fault was seen, but not everything was visible");
     if (world->live && !made_progress_lately(world))

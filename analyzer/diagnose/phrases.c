@@ -93,8 +93,12 @@ struct nw_words name_comm(const struct comm *comm)
 struct nw_words name_position(enum nw_lane_kind kind, uint64_t position)
 {
     static const char *const nouns[NW_LANE_LIMIT] = {
-        [NW_LANE_NONE] = "call",  [NW_LANE_COLLECTIVE] = "call", [NW_LANE_SETUP] = "set-up call",
-        [NW_LANE_SEND] = "send",  [NW_LANE_RECV] = "receive",    [NW_LANE_SIGNAL] = "signal",
+        [NW_LANE_NONE] = "call",
+        [NW_LANE_COLLECTIVE] = "call",
+        [NW_LANE_SETUP] = "set-up call",
+        [NW_LANE_SEND] = "send",
+        [NW_LANE_RECV] = "receive",
+        [NW_LANE_SIGNAL] = "signal",
         [NW_LANE_WAIT_SIGNAL] = "signal wait",
     };
     return words("%s #%" PRIu64, nouns[kind], position);

@@ -18,19 +18,19 @@ enum confidence {
 };
 
 /* X(enumerator, name in reports, meaning) */
-#define CAUSES(X)                                                                                \
-    X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                      \
-    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined the communicator")          \
-    X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")             \
-    X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")               \
-    X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")                    \
-    X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                        \
-    X(CAUSE_GPU_BLOCKED, "gpu-blocked", "earlier work on its GPU never finished")                \
-    X(CAUSE_TRANSPORT_STALL, "transport-stall", "data does not arrive between the GPUs")         \
-    X(CAUSE_GPU_STALL, "gpu-stall", "GPU work that the shim can't see into never finished")      \
-    X(CAUSE_GPU_ERROR, "gpu-error", "the CUDA driver reports a fault")                           \
-    X(CAUSE_NCCL_ERROR, "nccl-error", "NCCL returned an error")                                  \
-    X(CAUSE_TEARDOWN_HANG, "teardown-hang", "ending a communicator never returned")              \
+#define CAUSES(X)                                                                           \
+    X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                 \
+    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined the communicator")     \
+    X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")        \
+    X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")          \
+    X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")               \
+    X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                   \
+    X(CAUSE_GPU_BLOCKED, "gpu-blocked", "earlier work on its GPU never finished")           \
+    X(CAUSE_TRANSPORT_STALL, "transport-stall", "data does not arrive between the GPUs")    \
+    X(CAUSE_GPU_STALL, "gpu-stall", "GPU work that the shim can't see into never finished") \
+    X(CAUSE_GPU_ERROR, "gpu-error", "the CUDA driver reports a fault")                      \
+    X(CAUSE_NCCL_ERROR, "nccl-error", "NCCL returned an error")                             \
+    X(CAUSE_TEARDOWN_HANG, "teardown-hang", "ending a communicator never returned")         \
     X(CAUSE_UNKNOWN, "unknown", "the evidence doesn't say why")
 
 enum cause {

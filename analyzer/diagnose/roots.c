@@ -10,7 +10,8 @@ static struct nw_words graph_opening(const struct meeting *meeting)
     struct nw_args first;
     if (meeting->args.call != NW_ID_cuGraphLaunch)
         return words("%s", "");
-    struct history *history = history_read(waiter, member_lane(waiter, meeting->kind, meeting->peer));
+    struct history *history =
+        history_read(waiter, member_lane(waiter, meeting->kind, meeting->peer));
     bool known = history_call(history, meeting->first, &first);
     history_free(history);
     return known ? words(", the first being %s", nw_describe_call(&first).text) : words("%s", "");

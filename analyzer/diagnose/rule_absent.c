@@ -54,7 +54,8 @@ static bool was_busy(const struct process *process, int64_t since)
 static bool was_launching(const struct rank *rank, int64_t since)
 {
     EACH (struct member, member, rank->members)
-        if (member->entry.launched_ns && world_time(rank->process, member->entry.launched_ns) > since)
+        if (member->entry.launched_ns &&
+            world_time(rank->process, member->entry.launched_ns) > since)
             return true;
     return false;
 }
@@ -110,7 +111,7 @@ static void summarize_absence(struct finding *finding, const struct meeting *mee
     if (meeting->kind == NW_LANE_NONE)
         summarize(finding, "%s never joined the communicator", who.text);
     else if (meeting->args.call == NW_ID_cuGraphLaunch)
-        summarize(finding, "%s never launched the CUDA graph that the others are in", who.text);
+        summarize(finding, "%s never launched the next CUDA graph", who.text);
     else if (meeting->kind >= NW_LANE_SEND)
         summarize(finding, "%s never made the call to match %s's %s", who.text,
                   name_members(meeting->waiters).text, call ? call : "call");
@@ -167,8 +168,9 @@ static struct finding *late(struct report *report, const struct wait_graph *grap
     doubt(finding, LIKELY);
     summarize(finding, "%s made the call only after the others had given up",
               name_culprits(finding->culprits).text);
-    say(finding->fix, "Read its log for what delayed it. If that is normal, as with a checkpoint or "
-                      "a compilation, raise the timeout that ended the job.");
+    say(finding->fix,
+        "Read its log for what delayed it. If that is normal, as with a checkpoint or "
+        "a compilation, raise the timeout that ended the job.");
     return finding;
 }
 

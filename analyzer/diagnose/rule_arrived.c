@@ -12,7 +12,8 @@ static bool spans_hosts(const struct comm *comm)
         /* NCCL takes ranks with different NCCL_HOSTIDs for different hosts. */
         if (strcmp(process->info.boot_id, first->info.boot_id) != 0 ||
             process->info.net_namespace != first->info.net_namespace ||
-            g_strcmp0(process_fact(process, "env.NCCL_HOSTID"), process_fact(first, "env.NCCL_HOSTID")))
+            g_strcmp0(process_fact(process, "env.NCCL_HOSTID"),
+                      process_fact(first, "env.NCCL_HOSTID")))
             return true;
     }
     return false;
@@ -21,8 +22,9 @@ static bool spans_hosts(const struct comm *comm)
 static void advise_on_network(struct finding *finding, const struct process *process)
 {
     const char *interface = process_fact(process, "env.NCCL_SOCKET_IFNAME");
-    say(finding->fix, "Check the links between the hosts%s with `ip -s link` and `ibstat`, and any "
-                      "firewall. Rerun with NCCL_DEBUG=INFO to see which path NCCL takes.",
+    say(finding->fix,
+        "Check the links between the hosts%s with `ip -s link` and `ibstat`, and any "
+        "firewall. Rerun with NCCL_DEBUG=INFO to see which path NCCL takes.",
         interface ? words(" (NCCL_SOCKET_IFNAME=%s)", interface).text : "");
 }
 
@@ -39,7 +41,8 @@ static void advise_on_transport(struct finding *finding, const struct meeting *m
                           "NCCL_NVLS_ENABLE=0, then try a newer NCCL.");
 }
 
-/* A rank that is ahead has finished its own part. It did not skip anything, and nor did the rest. */
+/* A rank that is ahead has finished its own part. It did not skip anything, and nor did the rest.
+ */
 static void say_who_is_ahead(struct finding *finding, const struct meeting *meeting)
 {
     g_autoptr(GPtrArray) ahead = g_ptr_array_new();
@@ -48,8 +51,9 @@ static void say_who_is_ahead(struct finding *finding, const struct meeting *meet
             if (answering_lane(meeting, member)->completed >= meeting->need)
                 g_ptr_array_add(ahead, member);
     if (ahead->len)
-        say(finding->evidence, "%s finished that call, which a rank can do before its data has "
-                               "arrived. Completed counts differ, but no rank skipped a call.",
+        say(finding->evidence,
+            "%s finished that call, which a rank can do before its data has "
+            "arrived. Completed counts differ, but no rank skipped a call.",
             name_members(ahead).text);
 }
 
@@ -65,11 +69,11 @@ static void describe_transport(struct finding *finding, const struct meeting *me
 {
     const char *call = nw_call_name(meeting->args.call);
     finding->cause = CAUSE_TRANSPORT_STALL;
-    summarize(finding, "all ranks reached the same %s, and it never finished", call ? call : "call");
+    summarize(finding, "all ranks reached the same %s, and it never finished",
+              call ? call : "call");
     say_who_is_ahead(finding, meeting);
     if (meeting->first > 1)
-        say(finding->evidence, "The %" PRIu64 " before it completed, so this path used to work",
-            meeting->first - 1);
+        say(finding->evidence, "Earlier calls completed, so this path used to work");
     advise_on_transport(finding, meeting);
     say(finding->ruled_out, "a skipped or mismatched call");
     if (!watches_every_stream(meeting) || !meeting->reached_by_a_stream)
@@ -82,7 +86,8 @@ static void describe_graph(struct finding *finding)
 {
     finding->cause = CAUSE_GPU_STALL;
     summarize(finding, "all ranks launched the same CUDA graph, and it never finished");
-    say(finding->evidence, "Inside a graph, a stuck kernel on one rank looks like a stuck transport");
+    say(finding->evidence,
+        "Inside a graph, a stuck kernel on one rank looks like a stuck transport");
     say(finding->fix, "Rerun without CUDA graphs (vLLM: --enforce-eager; SGLang: "
                       "--disable-cuda-graph). The report will then name the rank or the call.");
     say(finding->ruled_out, "a skipped launch or a mismatch");

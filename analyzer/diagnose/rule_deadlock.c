@@ -72,8 +72,9 @@ static void blame_minority(struct finding *finding, const GPtrArray *meetings)
         EACH (struct member, waiter, meeting->waiters)
             if (meeting->waiters->len == fewest && g_hash_table_add(blamed, waiter->rank))
                 blame(finding, waiter->rank);
-    summarize(finding, fewest < most ? "%s made calls in another order than the rest"
-                                     : "%s wait for each other",
+    summarize(finding,
+              fewest < most ? "%s made calls in another order than the rest"
+                            : "%s wait for each other",
               name_culprits(finding->culprits).text);
 }
 

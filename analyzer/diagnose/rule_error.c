@@ -51,7 +51,8 @@ static bool first_error_of(const struct process *process, struct error *error)
     EACH_ENTRY (const struct nw_incident, incident, process->incidents) {
         *error = (struct error){incident, process, process_member(process, incident->comm),
                                 world_time(process, incident->time_ns)};
-        if ((incident->kind == NW_INCIDENT_NCCL_ERROR || incident->kind == NW_INCIDENT_CUDA_ERROR) &&
+        if ((incident->kind == NW_INCIDENT_NCCL_ERROR ||
+             incident->kind == NW_INCIDENT_CUDA_ERROR) &&
             !is_harmless(error))
             return true;
     }
@@ -84,8 +85,8 @@ static void find_leavers(const struct error *error, GPtrArray *leavers)
     EACH (struct member, peer, peers) {
         bool is_dated = peer->entry.teardown_ns || peer->process->info.ending;
         int64_t slack = clock_slack(peer->process, error->process);
-        int64_t limit = is_remote(error) || is_dated ? error->time + slack
-                                                     : error->time - slack - TOGETHER;
+        int64_t limit =
+            is_remote(error) || is_dated ? error->time + slack : error->time - slack - TOGETHER;
         struct error own;
         if (left_at(peer) < limit && !first_error_of(peer->process, &own)) {
             g_ptr_array_add(leavers, peer);
@@ -100,9 +101,12 @@ static void find_leavers(const struct error *error, GPtrArray *leavers)
 static const char *result_name(unsigned result)
 {
     static const char *const names[] = {
-        [NW_NCCL_CUDA_ERROR] = "unhandled CUDA error", [NW_NCCL_SYSTEM_ERROR] = "unhandled system error",
-        [NW_NCCL_INTERNAL_ERROR] = "internal error",   [NW_NCCL_INVALID_ARGUMENT] = "invalid argument",
-        [NW_NCCL_INVALID_USAGE] = "invalid usage",     [NW_NCCL_REMOTE_ERROR] = "remote error",
+        [NW_NCCL_CUDA_ERROR] = "unhandled CUDA error",
+        [NW_NCCL_SYSTEM_ERROR] = "unhandled system error",
+        [NW_NCCL_INTERNAL_ERROR] = "internal error",
+        [NW_NCCL_INVALID_ARGUMENT] = "invalid argument",
+        [NW_NCCL_INVALID_USAGE] = "invalid usage",
+        [NW_NCCL_REMOTE_ERROR] = "remote error",
         [NW_NCCL_TIMEOUT] = "timeout",
     };
     return result < G_N_ELEMENTS(names) && names[result] ? names[result] : "unknown error";
@@ -157,25 +161,30 @@ static void describe_leavers(struct finding *finding, const struct error *error,
 static void describe_gpu_error(struct finding *finding, const struct error *error)
 {
     finding->cause = CAUSE_GPU_ERROR;
-    summarize(finding, "the GPU of %s reported CUDA error %u", name_culprits(finding->culprits).text,
-              error->incident->result);
-    say(finding->fix, "On %s, look for Xid lines with `dmesg -T | grep Xid`. To find a faulting "
-                      "kernel, rerun with CUDA_LAUNCH_BLOCKING=1.", error->process->info.host);
+    summarize(finding, "the GPU of %s reported CUDA error %u",
+              name_culprits(finding->culprits).text, error->incident->result);
+    say(finding->fix,
+        "On %s, look for Xid lines with `dmesg -T | grep Xid`. To find a faulting "
+        "kernel, rerun with CUDA_LAUNCH_BLOCKING=1.",
+        error->process->info.host);
 }
 
 static void describe_nccl_error(struct finding *finding, const struct error *error)
 {
     const struct nw_incident *incident = error->incident;
-    const char *call = nw_call_action(incident->args.call) == NW_POLL ? NULL : nw_call_name(incident->args.call);
-    summarize(finding, "%s failed%s%s: %s", call ? call : "NCCL", finding->culprits->len ? " on " : "",
+    const char *call =
+        nw_call_action(incident->args.call) == NW_POLL ? NULL : nw_call_name(incident->args.call);
+    summarize(finding, "%s failed%s%s: %s", call ? call : "NCCL",
+              finding->culprits->len ? " on " : "",
               finding->culprits->len ? name_culprits(finding->culprits).text : "",
               result_name(incident->result));
     if (incident->result == NW_NCCL_INVALID_ARGUMENT) {
         finding->confidence = PROVED; /* no peer can cause that */
         say(finding->fix, "Correct the argument that NCCL names.");
     } else if (is_remote(error)) {
-        say(finding->fix, "A peer or the network failed, and no trace shows which. Check the links, "
-                          "and the logs of any untraced rank.");
+        say(finding->fix,
+            "A peer or the network failed, and no trace shows which. Check the links, "
+            "and the logs of any untraced rank.");
     }
     say(finding->fix, "For all of NCCL's messages, rerun with NCCL_DEBUG=WARN.");
 }

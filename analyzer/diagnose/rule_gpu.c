@@ -43,14 +43,16 @@ static struct finding *blocked(struct report *report, const struct wait_graph *g
 
     summarize(finding, "the GPU of %s is stuck in earlier work", who.text);
     if (member && answering_lane(meeting, member)->issued >= meeting->need)
-        say(finding->evidence, "%s made the same call, but its stream never got that far", who.text);
+        say(finding->evidence, "%s made the same call, but its stream never got that far",
+            who.text);
     else
         say(finding->evidence, "%s has GPU work that never finished, and has not made this call",
             who.text);
     if (is_in_plain_graph(first))
         say(finding->evidence, "%s has an unfinished CUDA graph that holds no NCCL call", who.text);
-    say(finding->fix, "While the job hangs, name the kernel. On %s: "
-                      "`cuda-gdb -batch -ex 'info cuda kernels' -p %u`",
+    say(finding->fix,
+        "While the job hangs, name the kernel. On %s: "
+        "`cuda-gdb -batch -ex 'info cuda kernels' -p %u`",
         first->process->info.host, first->process->info.pid);
     say(finding->fix, "Or rerun with CUDA_LAUNCH_BLOCKING=1, so that its stack shows the launch. "
                       "Check `dmesg` there for Xid errors.");
@@ -78,9 +80,10 @@ void rule_gpu_stall(struct report *report, struct wait_graph *graph)
 
     struct finding *finding = add_finding(report, CAUSE_GPU_STALL, LIKELY, NULL);
     summarize(finding, "GPU work outside NCCL never finished on %s", name_ranks(stuck).text);
-    say(finding->evidence, is_in_plain_graph(stuck->pdata[0])
-                               ? "A CUDA graph that holds no NCCL call was launched and never finished"
-                               : "An NCCL call is enqueued behind other GPU work, and never started");
+    say(finding->evidence,
+        is_in_plain_graph(stuck->pdata[0])
+            ? "A CUDA graph that holds no NCCL call was launched and never finished"
+            : "An NCCL call is enqueued behind other GPU work, and never started");
     if (others->len)
         say(finding->evidence, "Not stuck on the GPU, and so perhaps awaited by that work: %s",
             name_ranks(others).text);

@@ -98,7 +98,8 @@ static struct divergence first_divergence(const GPtrArray *sides)
 
 static int largest_first(const void *a, const void *b)
 {
-    return ORDER((*(struct side *const *)b)->members->len, (*(struct side *const *)a)->members->len);
+    return ORDER((*(struct side *const *)b)->members->len,
+                 (*(struct side *const *)a)->members->len);
 }
 
 /* Regroups the members by what they had done at one position. */
@@ -142,15 +143,20 @@ static void describe(struct finding *finding, const GPtrArray *sides, struct div
     const struct side *odd = sides->pdata[1];
     struct nw_words who = name_culprits(finding->culprits);
     if (where.differs != where.agreed + 1 || !usual->call.call || !odd->call.call) {
-        summarize(finding, has_majority ? "%s made different calls than the others"
-                                        : "%s made different calls", who.text);
-        say(finding->evidence, "On %s, the first difference lies in calls #%" PRIu64 " to #%" PRIu64
-            ", which the log no longer holds", name_comm(finding->comm).text, where.agreed + 1, where.differs);
+        summarize(finding,
+                  has_majority ? "%s made different calls than the others"
+                               : "%s made different calls",
+                  who.text);
+        say(finding->evidence,
+            "On %s, the first difference lies in calls #%" PRIu64 " to #%" PRIu64
+            ", which the log no longer holds",
+            name_comm(finding->comm).text, where.agreed + 1, where.differs);
         say(finding->fix, "Rerun with a larger NCCLWATCH_SIZE to see the call itself.");
         return;
     }
     const char *what = what_differs(&usual->call, &odd->call);
-    summarize(finding, has_majority ? "%s used a different %s than the others" : "%s disagree on the %s",
+    summarize(finding,
+              has_majority ? "%s used a different %s than the others" : "%s disagree on the %s",
               who.text, what);
     say(finding->evidence, "On %s, %s is the first that differs:", name_comm(finding->comm).text,
         name_position(usual->lane->kind, where.differs).text);
@@ -160,12 +166,16 @@ static void describe(struct finding *finding, const GPtrArray *sides, struct div
             nw_describe_call(&side->call).text);
     }
     if (has_majority && one_ahead(odd, usual) != one_ahead(usual, odd))
-        say(finding->evidence, one_ahead(odd, usual)
+        say(finding->evidence,
+            one_ahead(odd, usual)
                 ? "That is the others' next call, so it may have skipped one"
                 : "Its next call is the others', so this may be one call too many");
-    say(finding->fix, "Make every rank pass the same %s. Look for shapes or branches that depend on "
-                      "the rank or its data.", what);
-    say(finding->fix, "In PyTorch, a rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL raises at that line.");
+    say(finding->fix,
+        "Make every rank pass the same %s. Look for shapes or branches that depend on "
+        "the rank or its data.",
+        what);
+    say(finding->fix,
+        "In PyTorch, a rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL raises at that line.");
 }
 
 static bool completed_everywhere(const GPtrArray *sides, uint64_t position)
@@ -188,8 +198,9 @@ static void explain_waits(struct wait_graph *graph, const struct comm *comm, boo
     }
 }
 
-static void report_mismatch(struct report *report, struct wait_graph *graph, const struct comm *comm,
-                            const GPtrArray *sides, struct divergence where)
+static void report_mismatch(struct report *report, struct wait_graph *graph,
+                            const struct comm *comm, const GPtrArray *sides,
+                            struct divergence where)
 {
     const struct side *usual = sides->pdata[0];
     bool has_majority = usual->members->len > ((const struct side *)sides->pdata[1])->members->len;
@@ -232,7 +243,8 @@ static void compare_pairs(struct report *report, struct wait_graph *graph, const
 {
     EACH (struct member, sender, comm->members) {
         EACH_ENTRY (const struct lane, lane, sender->lanes) {
-            struct member *receiver = lane->kind == NW_LANE_SEND ? comm_member(comm, lane->peer) : NULL;
+            struct member *receiver =
+                lane->kind == NW_LANE_SEND ? comm_member(comm, lane->peer) : NULL;
             if (!receiver)
                 continue;
             struct sides pair = sides_new();

@@ -19,8 +19,9 @@ void rule_teardown(struct report *report, struct wait_graph *graph)
         struct nw_words call = nw_describe_call(&first->entry.waits[NW_WAIT_TEARDOWN].args);
         struct finding *finding = add_finding(report, CAUSE_TEARDOWN_HANG, LIKELY, comm);
         summarize(finding, "%s never returned on %s", call.text, name_members(stuck).text);
-        say(finding->evidence, "It has lasted %s, on %s. No collective is stuck, so the results are "
-                               "probably intact.",
+        say(finding->evidence,
+            "It has lasted %s, on %s. No collective is stuck, so the results are "
+            "probably intact.",
             nw_duration(judge_wait(first, NW_WAIT_TEARDOWN).waited_ns).text, name_comm(comm).text);
         if (holding_on->len)
             say(finding->evidence, "%s never began to end it", name_members(holding_on).text);

@@ -29,8 +29,9 @@ static struct finding *untraced(struct report *report, const struct wait_graph *
     if (creating) {
         summarize(finding, "%s never joined the communicator", who.text);
         say(finding->evidence, "No trace shows %s calling init", who.text);
-        say(finding->fix, "Check that the launcher started %d ranks, and read the log of %s: it "
-                          "failed or got stuck before NCCL's init.",
+        say(finding->fix,
+            "Check that the launcher started %d ranks, and read the log of %s: it "
+            "failed or got stuck before NCCL's init.",
             meeting->comm->size, who.text);
     } else {
         summarize(finding, "every traced rank has arrived; the suspect is %s, untraced", who.text);

@@ -7,7 +7,8 @@
 
 bool exited_cleanly(const struct process *process)
 {
-    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 && !process->live;
+    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 &&
+           !process->live;
 }
 
 bool worked_after(const struct process *process, uint64_t ns)
@@ -50,7 +51,8 @@ struct stall judge_wait(const struct member *member, enum nw_wait_kind kind)
     if (timed && wait->expired_ns) {
         stall.gravity = EXPIRED;
         stall.failed_at = world_time(process, wait->expired_ns);
-    } else if (stall.left_at != NEVER && stall.waited_ns >= STALLED_AFTER && !exited_cleanly(process)) {
+    } else if (stall.left_at != NEVER && stall.waited_ns >= STALLED_AFTER &&
+               !exited_cleanly(process)) {
         stall.gravity = STALLED;
         stall.failed_at = world_time(process, wait->counted_ns);
     }

@@ -124,7 +124,7 @@ struct wait_graph *wait_graph_build(const struct world *world, struct timeline t
         .timeline = timeline,
         .nodes = g_ptr_array_new_with_free_func(node_free),
         .reached = g_ptr_array_new(),
-        .of_rank = g_new0(struct node *, (size_t)world->ranks->len *NODE_KINDS),
+        .of_rank = g_new0(struct node *, (size_t)world->ranks->len * NODE_KINDS),
         .meetings_of_rank = g_new(GPtrArray *, world->ranks->len),
     };
     EACH (struct rank, rank, world->ranks)

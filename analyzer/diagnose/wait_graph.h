@@ -35,7 +35,7 @@ struct node {
     struct meeting *meeting;
     struct rank *rank;
     GPtrArray *awaits;
-    GPtrArray *may_await; /* for a meeting that all have reached: their other meetings */
+    GPtrArray *may_await;  /* for a meeting that all have reached: their other meetings */
     GPtrArray *awaited_by; /* through either kind of edge */
     struct node *via;      /* the meeting through which a stall first leads here */
     bool reached;          /* from a stall */

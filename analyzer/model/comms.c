@@ -59,7 +59,8 @@ static int by_creation(const void *a, const void *b)
 
 static int by_rank(const void *a, const void *b)
 {
-    return ORDER((*(struct member *const *)a)->entry.rank, (*(struct member *const *)b)->entry.rank);
+    return ORDER((*(struct member *const *)a)->entry.rank,
+                 (*(struct member *const *)b)->entry.rank);
 }
 
 static void comm_free(void *data)

@@ -97,9 +97,10 @@ static int by_start(const void *a, const void *b)
 static void finish_world(struct world *world)
 {
     const struct process *first = world->processes->pdata[0];
-    g_snprintf(world->id, sizeof world->id, "%012" PRIx64,
-               nw_mix(nw_mix(g_str_hash(first->info.boot_id), first->info.pid),
-                      first->info.opened_ns) >> 16);
+    g_snprintf(
+        world->id, sizeof world->id, "%012" PRIx64,
+        nw_mix(nw_mix(g_str_hash(first->info.boot_id), first->info.pid), first->info.opened_ns) >>
+            16);
     assign_ranks(world);
     align_clocks(world);
     world->last_seen = INT64_MIN;

@@ -34,7 +34,8 @@ static int number_fact(const struct process *process, const char *key)
 {
     const char *text = process_fact(process, key);
     gint64 number;
-    return text && g_ascii_string_to_signed(text, 10, 0, MOST_RANKS, &number, NULL) ? (int)number : -1;
+    return text && g_ascii_string_to_signed(text, 10, 0, MOST_RANKS, &number, NULL) ? (int)number
+                                                                                    : -1;
 }
 
 static void read_launcher_rank(struct process *process)
@@ -92,7 +93,8 @@ static void add_lane(struct member *member, const struct nw_lane *entry, enum nw
         .started = entry->issued - (last > launches->started),
         .completed = entry->issued - (last > launches->completed),
         .digest = entry->digest,
-        .has_digest = !entry->unordered && entry->seal == nw_lane_seal(entry->issued, entry->digest),
+        .has_digest =
+            !entry->unordered && entry->seal == nw_lane_seal(entry->issued, entry->digest),
         .front.peer = entry->peer,
     };
     g_array_append_val(member->lanes, lane);
@@ -109,7 +111,8 @@ static void add_member(struct process *process, const struct nw_comm *entry)
 {
     struct member *member = g_new0(struct member, 1);
     member->entry = *entry;
-    if (entry->size <= 0 || entry->size > MOST_RANKS || entry->rank < 0 || entry->rank >= entry->size)
+    if (entry->size <= 0 || entry->size > MOST_RANKS || entry->rank < 0 ||
+        entry->rank >= entry->size)
         member->entry.rank = member->entry.size = UNKNOWN_RANK;
     member->process = process;
     member->lanes = g_array_new(false, false, sizeof(struct lane));

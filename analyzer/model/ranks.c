@@ -22,7 +22,8 @@ static struct rank *rank_for(struct world *world, guint first, struct member *me
     if (!member->comm)
         return NULL; /* a GPU that only runs graphs is no rank */
     struct rank *rank = g_new(struct rank, 1);
-    *rank = (struct rank){member->process, device, UNKNOWN_RANK, world->ranks->len, g_ptr_array_new()};
+    *rank =
+        (struct rank){member->process, device, UNKNOWN_RANK, world->ranks->len, g_ptr_array_new()};
     g_ptr_array_add(world->ranks, rank);
     return rank;
 }

@@ -24,14 +24,14 @@ static const struct {
     [NW_SECTION_OPS] = {sizeof(struct nw_op), 96, true},
 };
 
-#define FAIL(error, problem, ...)                                                                \
+#define FAIL(error, problem, ...) \
     (g_set_error(error, g_quark_from_static_string("trace"), problem, __VA_ARGS__), false)
 
 /* Reading rather than mapping: a file that shrinks meanwhile must not raise SIGBUS. */
 static size_t read_at(int fd, void *to, size_t size, uint64_t offset)
 {
     size_t total = 0;
-    for (ssize_t got = 1; total<size && got> 0; total += got > 0 ? (size_t)got : 0)
+    for (ssize_t got = 1; total < size && got > 0; total += got > 0 ? (size_t)got : 0)
         got = pread(fd, (char *)to + total, size - total, (off_t)(offset + total));
     return total;
 }
@@ -39,7 +39,8 @@ static size_t read_at(int fd, void *to, size_t size, uint64_t offset)
 static bool read_header(int fd, struct nw_header *header, GError **error)
 {
     size_t size = read_at(fd, header, sizeof *header, 0);
-    if (size < sizeof header->magic || memcmp(header->magic, NW_TRACE_MAGIC, sizeof header->magic) != 0)
+    if (size < sizeof header->magic ||
+        memcmp(header->magic, NW_TRACE_MAGIC, sizeof header->magic) != 0)
         return FAIL(error, TRACE_FOREIGN, size ? "not an ncclwatch trace" : "the file is empty");
     if (size < sizeof *header)
         return FAIL(error, TRACE_UNREADABLE, "cut short within its header");

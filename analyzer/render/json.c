@@ -31,7 +31,8 @@ static json_object *culprits(const GArray *list)
         json_object_object_add(object, "rank", rank(culprit->rank));
         json_object_object_add(object, "comm_rank", rank(culprit->comm_rank));
         json_object_object_add(object, "host", process ? text(process->info.host) : NULL);
-        json_object_object_add(object, "pid", process ? json_object_new_int64(process->info.pid) : NULL);
+        json_object_object_add(object, "pid",
+                               process ? json_object_new_int64(process->info.pid) : NULL);
         json_object_array_add(array, object);
     }
     return array;
@@ -78,9 +79,9 @@ void render_json(const struct report *report, GString *out)
     json_object_object_add(root, "suspect_hosts", json_object_new_array());
     json_object_object_add(root, "notes", sentences(report->notes));
     json_object_object_add(root, "coverage", coverage);
-    g_string_append_printf(out, "%s\n",
-                           json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY |
-                                                                    JSON_C_TO_STRING_SPACED |
-                                                                    JSON_C_TO_STRING_NOSLASHESCAPE));
+    g_string_append_printf(
+        out, "%s\n",
+        json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                 JSON_C_TO_STRING_NOSLASHESCAPE));
     json_object_put(root);
 }

@@ -104,7 +104,8 @@ void screen_finish(struct screen *screen, GString *out)
     EACH (struct paragraph, paragraph, by_priority) {
         g_autoptr(GString) text = g_string_new("");
         wrap(text, "", LABEL_WIDTH, paragraph->text);
-        paragraph->moved = lines + count_lines(text) > SCREEN_LINES || bytes + text->len > SCREEN_BYTES;
+        paragraph->moved =
+            lines + count_lines(text) > SCREEN_LINES || bytes + text->len > SCREEN_BYTES;
         any_moved |= paragraph->moved;
         if (!paragraph->moved) {
             lines += count_lines(text);

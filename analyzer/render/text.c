@@ -3,7 +3,12 @@
 #include "render/render.h"
 #include "render/screen.h"
 
-enum { EXTRA, USEFUL, IMPORTANT, ESSENTIAL };
+enum {
+    EXTRA,
+    USEFUL,
+    IMPORTANT,
+    ESSENTIAL
+};
 
 #define CULPRITS_SHOWN 3
 #define ESSENTIAL_EVIDENCE 3
@@ -11,9 +16,9 @@ enum { EXTRA, USEFUL, IMPORTANT, ESSENTIAL };
 static void write_headline(GString *out, const char *opening, const char *summary,
                            const struct finding *finding)
 {
-    g_autofree char *text =
-        finding ? g_strdup_printf("%s: %s [%s]", opening, summary, confidence_name(finding->confidence))
-                : g_strdup_printf("%s: %s", opening, summary);
+    g_autofree char *text = finding ? g_strdup_printf("%s: %s [%s]", opening, summary,
+                                                      confidence_name(finding->confidence))
+                                    : g_strdup_printf("%s: %s", opening, summary);
     wrap(out, "", 0, text);
 }
 
@@ -23,8 +28,8 @@ static void add_culprits(struct screen *screen, const struct finding *finding)
     if (!culprits->len)
         screen_add(screen, ESSENTIAL, "Culprit", "no single rank");
     if (culprits->len > CULPRITS_SHOWN)
-        screen_add(screen, ESSENTIAL, "Culprit", "%s (%u in all), such as:",
-                   name_culprits(culprits).text, culprits->len);
+        screen_add(screen, ESSENTIAL, "Culprit",
+                   "%s (%u in all), such as:", name_culprits(culprits).text, culprits->len);
     guint shown = culprits->len > CULPRITS_SHOWN ? 1 : culprits->len;
     for (guint i = 0; i < shown; i++) {
         const struct culprit *culprit = &g_array_index(culprits, struct culprit, i);
@@ -51,7 +56,8 @@ static void add_finding_to(struct screen *screen, const struct finding *finding)
         screen_add(screen, i < ESSENTIAL_EVIDENCE ? IMPORTANT : EXTRA, "Seen", "%s",
                    (const char *)finding->evidence->pdata[i]);
     for (guint i = 0; i < finding->fix->len; i++)
-        screen_add(screen, i ? USEFUL : ESSENTIAL, "Fix", "%s", (const char *)finding->fix->pdata[i]);
+        screen_add(screen, i ? USEFUL : ESSENTIAL, "Fix", "%s",
+                   (const char *)finding->fix->pdata[i]);
 
     g_autoptr(GString) ruled_out = g_string_new("");
     EACH (char, phrase, finding->ruled_out)
@@ -77,7 +83,8 @@ static void add_coverage(struct screen *screen, const struct report *report)
         screen_add(screen, IMPORTANT, "Covered", "these traces also hold %u other %s",
                    report->other_worlds, plural(report->other_worlds, "job", "jobs"));
     for (guint i = 0; i < report->gaps->len; i++)
-        screen_add(screen, i ? EXTRA : IMPORTANT, "Unseen", "%s", (const char *)report->gaps->pdata[i]);
+        screen_add(screen, i ? EXTRA : IMPORTANT, "Unseen", "%s",
+                   (const char *)report->gaps->pdata[i]);
 }
 
 void render_text(const struct report *report, GString *out)

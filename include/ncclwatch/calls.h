@@ -69,8 +69,8 @@ enum nw_action {
     (NW_BUFFERS, NW_TARGET NW_EXTRA_PARAM_##form), \
     (send, recv, count, type, comm, stream NW_EXTRA_ARG_##form), \
     (NW_KEEP_DATA)
-#define NW_SIG_ONE_BUFFER(qualifier) \
-    (qualifier void *buffer, size_t count, int type, int peer, NW_TARGET), \
+#define NW_SIG_ONE_BUFFER(...) \
+    (__VA_ARGS__ void *buffer, size_t count, int type, int peer, NW_TARGET), \
     (buffer, count, type, peer, comm, stream), \
     (NW_KEEP_DATA, .peer = peer)
 #define NW_SIG_COMM (nw_nccl_comm comm), (comm), (.handle = comm)

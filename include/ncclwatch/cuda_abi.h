@@ -10,10 +10,12 @@ typedef struct CUstream_st *nw_stream;
 typedef struct CUevent_st *nw_event;
 typedef struct CUctx_st *nw_context;
 typedef struct CUgraph_st *nw_graph;
+typedef struct CUgraphNode_st *nw_graph_node;
 
 enum {
     NW_CU_SUCCESS = 0,
     NW_CU_DEINITIALIZED = 4,
+    NW_CU_INVALID_CONTEXT = 201,
     NW_CU_NOT_FOUND = 500,
     NW_CU_NOT_READY = 600,
     NW_CU_EVENT_DISABLE_TIMING = 2,
@@ -35,22 +37,22 @@ typedef struct {
 
 /* The driver functions that the shim calls: X(field, symbol, parameters). All exist since CUDA
  * 11.0, except capture_info (11.3), without which NCCL can't be captured either. */
-#define NW_CUDA_FUNCTIONS(X)                                                                  \
-    X(event_create, cuEventCreate, (nw_event *, unsigned))                                    \
-    X(event_record, cuEventRecord, (nw_event, nw_stream))                                     \
-    X(event_query, cuEventQuery, (nw_event))                                                  \
-    X(event_destroy, cuEventDestroy_v2, (nw_event))                                           \
-    X(is_capturing, cuStreamIsCapturing, (nw_stream, unsigned *))                             \
-    X(capture_info, cuStreamGetCaptureInfo_v2,                                                \
-      (nw_stream, unsigned *, uint64_t *, nw_graph *, void *, size_t *))                      \
-    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (unsigned *))                 \
-    X(stream_context, cuStreamGetCtx, (nw_stream, nw_context *))                              \
-    X(current_context, cuCtxGetCurrent, (nw_context *))                                       \
-    X(current_device, cuCtxGetDevice, (int *))                                                \
-    X(push_context, cuCtxPushCurrent_v2, (nw_context))                                        \
-    X(pop_context, cuCtxPopCurrent_v2, (nw_context *))                                        \
-    X(primary_state, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                    \
-    X(primary_retain, cuDevicePrimaryCtxRetain, (nw_context *, int))                          \
+#define NW_CUDA_FUNCTIONS(X)                                                             \
+    X(event_create, cuEventCreate, (nw_event *, unsigned))                               \
+    X(event_record, cuEventRecord, (nw_event, nw_stream))                                \
+    X(event_query, cuEventQuery, (nw_event))                                             \
+    X(event_destroy, cuEventDestroy_v2, (nw_event))                                      \
+    X(is_capturing, cuStreamIsCapturing, (nw_stream, unsigned *))                        \
+    X(capture_info, cuStreamGetCaptureInfo_v2,                                           \
+      (nw_stream, unsigned *, uint64_t *, nw_graph *, const nw_graph_node **, size_t *)) \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (unsigned *))            \
+    X(stream_context, cuStreamGetCtx, (nw_stream, nw_context *))                         \
+    X(current_context, cuCtxGetCurrent, (nw_context *))                                  \
+    X(current_device, cuCtxGetDevice, (int *))                                           \
+    X(push_context, cuCtxPushCurrent_v2, (nw_context))                                   \
+    X(pop_context, cuCtxPopCurrent_v2, (nw_context *))                                   \
+    X(primary_state, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))               \
+    X(primary_retain, cuDevicePrimaryCtxRetain, (nw_context *, int))                     \
     X(primary_release, cuDevicePrimaryCtxRelease_v2, (int))
 
 #endif

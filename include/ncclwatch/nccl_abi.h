@@ -47,23 +47,24 @@ enum {
 
 enum {
     NW_NCCL_NO_COLOR = -1,
+    NW_NCCL_SHRINK_ABORT = 1,
     /* Sum, product, max, min and average come first; the rest are handles made at run time. */
     NW_NCCL_CUSTOM_REDUCTION = 5,
 };
 
 /* X(value, name, bytes, NCCL's enumerator) */
-#define NW_NCCL_DATATYPES(X)             \
-    X(0, "int8", 1, ncclInt8)            \
-    X(1, "uint8", 1, ncclUint8)          \
-    X(2, "int32", 4, ncclInt32)          \
-    X(3, "uint32", 4, ncclUint32)        \
-    X(4, "int64", 8, ncclInt64)          \
-    X(5, "uint64", 8, ncclUint64)        \
-    X(6, "float16", 2, ncclFloat16)      \
-    X(7, "float32", 4, ncclFloat32)      \
-    X(8, "float64", 8, ncclFloat64)      \
-    X(9, "bfloat16", 2, ncclBfloat16)    \
-    X(10, "fp8e4m3", 1, ncclFloat8e4m3)  \
+#define NW_NCCL_DATATYPES(X)            \
+    X(0, "int8", 1, ncclInt8)           \
+    X(1, "uint8", 1, ncclUint8)         \
+    X(2, "int32", 4, ncclInt32)         \
+    X(3, "uint32", 4, ncclUint32)       \
+    X(4, "int64", 8, ncclInt64)         \
+    X(5, "uint64", 8, ncclUint64)       \
+    X(6, "float16", 2, ncclFloat16)     \
+    X(7, "float32", 4, ncclFloat32)     \
+    X(8, "float64", 8, ncclFloat64)     \
+    X(9, "bfloat16", 2, ncclBfloat16)   \
+    X(10, "fp8e4m3", 1, ncclFloat8e4m3) \
     X(11, "fp8e5m2", 1, ncclFloat8e5m2)
 
 static inline int nw_nccl_failed(int result)

@@ -101,10 +101,17 @@ bool nw_parse_duration(const char *text, uint64_t *ns)
 
 bool nw_parse_size(const char *text, uint64_t *bytes)
 {
-    static const struct choice units[] = {
-        {"", 1},           {"k", KIB},         {"kb", KIB},         {"kib", KIB},
-        {"m", KIB << 10},  {"mb", KIB << 10},  {"mib", KIB << 10},  {"g", KIB << 20},
-        {"gb", KIB << 20}, {"gib", KIB << 20}, {0}};
+    static const struct choice units[] = {{"", 1},
+                                          {"k", KIB},
+                                          {"kb", KIB},
+                                          {"kib", KIB},
+                                          {"m", KIB << 10},
+                                          {"mb", KIB << 10},
+                                          {"mib", KIB << 10},
+                                          {"g", KIB << 20},
+                                          {"gb", KIB << 20},
+                                          {"gib", KIB << 20},
+                                          {0}};
     uint64_t size;
     if (!parse_quantity(text, units, &size) || size < SMALLEST_SIZE || size > LARGEST_SIZE)
         return false;
@@ -121,8 +128,9 @@ static bool parse_action(const char *text, uint64_t *action)
 
 static bool parse_switch(const char *text, uint64_t *on)
 {
-    static const struct choice words[] = {{"1", 1},     {"true", 1}, {"yes", 1}, {"on", 1}, {"0", 0},
-                                          {"false", 0}, {"no", 0},   {"off", 0}, {0}};
+    static const struct choice words[] = {{"1", 1},  {"true", 1}, {"yes", 1},
+                                          {"on", 1}, {"0", 0},    {"false", 0},
+                                          {"no", 0}, {"off", 0},  {0}};
     return choose(text, words, on);
 }
 

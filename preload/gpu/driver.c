@@ -4,8 +4,6 @@
 
 #include "hooks/loader.h"
 
-#define INVALID_CONTEXT 201
-
 static struct nw_driver functions;
 static const struct nw_driver *driver;
 
@@ -24,8 +22,8 @@ void nw_driver_find(void)
         return;
     }
     bool whole = true;
-#define RESOLVE(field, symbol, parameters)                                                       \
-    NW_STORE(functions.field, nw_lookup(handle, #symbol));                                       \
+#define RESOLVE(field, symbol, parameters)                 \
+    NW_STORE(functions.field, nw_lookup(handle, #symbol)); \
     whole &= functions.field || (void *)&functions.field == (void *)&functions.capture_info;
     NW_CUDA_FUNCTIONS(RESOLVE)
 #undef RESOLVE
@@ -44,7 +42,7 @@ enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
     unsigned status = NW_CU_CAPTURE_STATUS_NONE;
     int result = nw_driver() ? functions.is_capturing(stream, &status) : NW_CU_SUCCESS;
     if (result != NW_CU_SUCCESS) /* a default stream needs no current context to be used by NCCL */
-        return result == INVALID_CONTEXT ? NW_NOT_CAPTURING : NW_STREAM_UNSAFE;
+        return result == NW_CU_INVALID_CONTEXT ? NW_NOT_CAPTURING : NW_STREAM_UNSAFE;
     if (status == NW_CU_CAPTURE_STATUS_NONE)
         return NW_NOT_CAPTURING;
     if (status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)

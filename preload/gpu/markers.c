@@ -19,7 +19,8 @@ static bool find_context(struct nw_track *track, const struct nw_task *task)
 {
     if (NW_LOAD(track->context))
         return true;
-    nw_context context = nw_driver() ? nw_context_of(task->stream, task->comm->entry->device) : NULL;
+    nw_context context =
+        nw_driver() ? nw_context_of(task->stream, task->comm->entry->device) : NULL;
     if (!context)
         return false;
     bool pushed = nw_context_enter(context);

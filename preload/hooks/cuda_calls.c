@@ -31,7 +31,8 @@ static void forget_dead_context(enum nw_cuda_role role, void *argument)
     for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
         const struct nw_track *track = NW_LOAD(comm->track);
         if (track && track->context &&
-            (role == NW_ROLE_DESTROY_CONTEXT ? track->context == argument : track->device == device))
+            (role == NW_ROLE_DESTROY_CONTEXT ? track->context == argument
+                                             : track->device == device))
             nw_track_lose_context(comm);
     }
 }

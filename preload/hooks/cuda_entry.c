@@ -8,35 +8,35 @@
 #include "ncclwatch/cuda_abi.h"
 
 /* X(symbol, role, whether stream 0 means the per-thread stream) */
-#define HOOKED(X)                                                                                \
-    X(cuGetProcAddress, NW_ROLE_LOOKUP, false)                                                   \
-    X(cuGetProcAddress_v2, NW_ROLE_LOOKUP, false)                                                \
-    X(cuGraphLaunch, NW_ROLE_LAUNCH, false)                                                      \
-    X(cuGraphLaunch_ptsz, NW_ROLE_LAUNCH, true)                                                  \
-    X(cuStreamBeginCapture, NW_ROLE_BEGIN_CAPTURE, false)                                        \
-    X(cuStreamBeginCapture_ptsz, NW_ROLE_BEGIN_CAPTURE, true)                                    \
-    X(cuStreamBeginCapture_v2, NW_ROLE_BEGIN_CAPTURE, false)                                     \
-    X(cuStreamBeginCapture_v2_ptsz, NW_ROLE_BEGIN_CAPTURE, true)                                 \
-    X(cuGraphCreate, NW_ROLE_CREATE, false)                                                      \
-    X(cuGraphClone, NW_ROLE_CLONE, false)                                                        \
-    X(cuGraphAddChildGraphNode, NW_ROLE_ADD_CHILD, false)                                        \
-    X(cuGraphAddNode_v2, NW_ROLE_ADD_NODE, false)                                                \
-    X(cuGraphInstantiate, NW_ROLE_INSTANTIATE, false)                                            \
-    X(cuGraphInstantiate_v2, NW_ROLE_INSTANTIATE, false)                                         \
-    X(cuGraphInstantiateWithFlags, NW_ROLE_INSTANTIATE, false)                                   \
-    X(cuGraphInstantiateWithParams, NW_ROLE_INSTANTIATE, false)                                  \
-    X(cuGraphInstantiateWithParams_ptsz, NW_ROLE_INSTANTIATE, false)                             \
-    X(cuGraphExecUpdate, NW_ROLE_UPDATE, false)                                                  \
-    X(cuGraphExecUpdate_v2, NW_ROLE_UPDATE, false)                                               \
-    X(cuGraphDestroy, NW_ROLE_DESTROY_GRAPH, false)                                              \
-    X(cuGraphExecDestroy, NW_ROLE_DESTROY_GRAPH, false)                                          \
-    X(cuStreamDestroy, NW_ROLE_DESTROY_STREAM, false)                                            \
-    X(cuStreamDestroy_v2, NW_ROLE_DESTROY_STREAM, false)                                         \
-    X(cuCtxDestroy, NW_ROLE_DESTROY_CONTEXT, false)                                              \
-    X(cuCtxDestroy_v2, NW_ROLE_DESTROY_CONTEXT, false)                                           \
-    X(cuDevicePrimaryCtxReset, NW_ROLE_RESET_DEVICE, false)                                      \
-    X(cuDevicePrimaryCtxReset_v2, NW_ROLE_RESET_DEVICE, false)                                   \
-    X(cuDevicePrimaryCtxRelease, NW_ROLE_RELEASE_DEVICE, false)                                  \
+#define HOOKED(X)                                                    \
+    X(cuGetProcAddress, NW_ROLE_LOOKUP, false)                       \
+    X(cuGetProcAddress_v2, NW_ROLE_LOOKUP, false)                    \
+    X(cuGraphLaunch, NW_ROLE_LAUNCH, false)                          \
+    X(cuGraphLaunch_ptsz, NW_ROLE_LAUNCH, true)                      \
+    X(cuStreamBeginCapture, NW_ROLE_BEGIN_CAPTURE, false)            \
+    X(cuStreamBeginCapture_ptsz, NW_ROLE_BEGIN_CAPTURE, true)        \
+    X(cuStreamBeginCapture_v2, NW_ROLE_BEGIN_CAPTURE, false)         \
+    X(cuStreamBeginCapture_v2_ptsz, NW_ROLE_BEGIN_CAPTURE, true)     \
+    X(cuGraphCreate, NW_ROLE_CREATE, false)                          \
+    X(cuGraphClone, NW_ROLE_CLONE, false)                            \
+    X(cuGraphAddChildGraphNode, NW_ROLE_ADD_CHILD, false)            \
+    X(cuGraphAddNode_v2, NW_ROLE_ADD_NODE, false)                    \
+    X(cuGraphInstantiate, NW_ROLE_INSTANTIATE, false)                \
+    X(cuGraphInstantiate_v2, NW_ROLE_INSTANTIATE, false)             \
+    X(cuGraphInstantiateWithFlags, NW_ROLE_INSTANTIATE, false)       \
+    X(cuGraphInstantiateWithParams, NW_ROLE_INSTANTIATE, false)      \
+    X(cuGraphInstantiateWithParams_ptsz, NW_ROLE_INSTANTIATE, false) \
+    X(cuGraphExecUpdate, NW_ROLE_UPDATE, false)                      \
+    X(cuGraphExecUpdate_v2, NW_ROLE_UPDATE, false)                   \
+    X(cuGraphDestroy, NW_ROLE_DESTROY_GRAPH, false)                  \
+    X(cuGraphExecDestroy, NW_ROLE_DESTROY_GRAPH, false)              \
+    X(cuStreamDestroy, NW_ROLE_DESTROY_STREAM, false)                \
+    X(cuStreamDestroy_v2, NW_ROLE_DESTROY_STREAM, false)             \
+    X(cuCtxDestroy, NW_ROLE_DESTROY_CONTEXT, false)                  \
+    X(cuCtxDestroy_v2, NW_ROLE_DESTROY_CONTEXT, false)               \
+    X(cuDevicePrimaryCtxReset, NW_ROLE_RESET_DEVICE, false)          \
+    X(cuDevicePrimaryCtxReset_v2, NW_ROLE_RESET_DEVICE, false)       \
+    X(cuDevicePrimaryCtxRelease, NW_ROLE_RELEASE_DEVICE, false)      \
     X(cuDevicePrimaryCtxRelease_v2, NW_ROLE_RELEASE_DEVICE, false)
 
 /* The first version of cuGraphAddNode that has the signature of its _v2 export. */
@@ -166,11 +166,11 @@ static const struct nw_cuda_hook *resolve_export(struct nw_cuda_hook *hook, cons
 }
 
 /* For programs that are linked to the driver. */
-#define EXPORT(symbol, role, per_thread)                                                         \
-    NW_EXPORT int symbol(PARAMETERS);                                                            \
-    int symbol(PARAMETERS)                                                                       \
-    {                                                                                            \
-        static struct nw_cuda_hook hook = {NULL, role, per_thread};                              \
-        return DISPATCH(resolve_export(&hook, #symbol, __builtin_return_address(0)));            \
+#define EXPORT(symbol, role, per_thread)                                              \
+    NW_EXPORT int symbol(PARAMETERS);                                                 \
+    int symbol(PARAMETERS)                                                            \
+    {                                                                                 \
+        static struct nw_cuda_hook hook = {NULL, role, per_thread};                   \
+        return DISPATCH(resolve_export(&hook, #symbol, __builtin_return_address(0))); \
     }
 HOOKED(EXPORT)

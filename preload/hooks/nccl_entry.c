@@ -63,22 +63,23 @@ static int leave(struct nw_call *call, int result)
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists that bring their own
-#define ENTRY(symbol, index, id, parameters, arguments, kept)                                    \
-    int symbol parameters                                                                        \
-    {                                                                                            \
-        struct nw_call call = {.number = (id), .site = __builtin_return_address(0), LIST kept};  \
-        int(*real) parameters = enter(&call, index);                                             \
-        return leave(&call, real ? real arguments : NW_NCCL_INTERNAL_ERROR);                     \
+#define ENTRY(symbol, index, id, parameters, arguments, kept)                                   \
+    int symbol parameters                                                                       \
+    {                                                                                           \
+        struct nw_call call = {.number = (id), .site = __builtin_return_address(0), LIST kept}; \
+        int(*real) parameters = enter(&call, index);                                            \
+        return leave(&call, real ? real arguments : NW_NCCL_INTERNAL_ERROR);                    \
     }
 
 /* The export finds its library by its caller. dlsym gives out the others, one set a library. */
-#define ENTRIES(id, name, action, since, parameters, ...)                                        \
-    NW_EXPORT int name parameters;                                                               \
-    ENTRY(name, FIND_LIBRARY, id, parameters, __VA_ARGS__)                                       \
-    static ENTRY(name##_0, 0, id, parameters, __VA_ARGS__)                                       \
-    static ENTRY(name##_1, 1, id, parameters, __VA_ARGS__)                                       \
-    static ENTRY(name##_2, 2, id, parameters, __VA_ARGS__)                                       \
-    static ENTRY(name##_3, 3, id, parameters, __VA_ARGS__)
+#define ENTRIES(id, name, action, since, parameters, ...)                                \
+    NW_EXPORT int name parameters;                                                       \
+    ENTRY(name, FIND_LIBRARY, id, parameters, __VA_ARGS__)                               \
+    static ENTRY(name##_0, 0, id, parameters, __VA_ARGS__) static ENTRY(                 \
+        name##_1, 1, id, parameters,                                                     \
+        __VA_ARGS__) static ENTRY(name##_2, 2, id, parameters,                           \
+                                  __VA_ARGS__) static ENTRY(name##_3, 3, id, parameters, \
+                                                            __VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)
 NW_NCCL_CALLS(ENTRIES)
 

@@ -6,8 +6,6 @@
 #include "nccl/failure.h"
 #include "nccl/keys.h"
 
-#define SHRINK_ABORTS_PARENT 1
-
 static uint8_t clamp_byte(int value, int most)
 {
     return (uint8_t)(value < 0 || value > most ? most : value);
@@ -89,7 +87,7 @@ static void begin_on_comm(struct nw_call *call, enum nw_action action, struct nw
 {
     if (action == NW_LOCAL || action == NW_UNIQUE_ID)
         return;
-    if (action == NW_SHRINK && call->flags & SHRINK_ABORTS_PARENT)
+    if (action == NW_SHRINK && call->flags & NW_NCCL_SHRINK_ABORT)
         nw_freeze(call->comm);
     if (action != NW_ABORT && action != NW_REVOKE)
         nw_settle_unobserved(call->comm, op->entered_ns);

@@ -32,8 +32,8 @@ static void claim_entry(struct nw_caller *caller)
     uint32_t tid = (uint32_t)syscall(SYS_gettid);
     caller->entry = &caller->spare;
     caller->index = UINT8_MAX;
-    for (uint64_t i = 0; i < NW_LOAD(nw_section(NW_SECTION_THREADS)->used) ||
-                         nw_table_add(NW_SECTION_THREADS);
+    for (uint64_t i = 0;
+         i < NW_LOAD(nw_section(NW_SECTION_THREADS)->used) || nw_table_add(NW_SECTION_THREADS);
          i++) {
         struct nw_thread *entry = nw_entry(NW_SECTION_THREADS, i);
         if (NW_REPLACE(entry->tid, 0, tid)) {

@@ -36,7 +36,7 @@ struct nw_live_comm {
     struct nw_lane **peer_lanes;
     uint32_t use;
 
-    nw_nccl_comm *made; /* where NCCL puts the handle, until it has been read */
+    nw_nccl_comm *made;          /* where NCCL puts the handle, until it has been read */
     struct nw_live_comm *parent; /* of a split or shrink */
     uint32_t *key_uses;
     bool introduced; /* NCCL has told its rank, size and device */

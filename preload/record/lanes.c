@@ -37,7 +37,8 @@ struct nw_lane_mark nw_lane_extend(struct nw_comm *comm, struct nw_lane *lane,
     uint64_t last_launch = NW_LOAD(lane->last_launch);
     NW_STORE(lane->last_launch, launch);
     uint64_t issued = NW_ADD(lane->issued, calls->positions);
-    struct nw_lane_mark mark = {lane, issued - calls->positions, NW_LOAD(lane->digest), last_launch};
+    struct nw_lane_mark mark = {lane, issued - calls->positions, NW_LOAD(lane->digest),
+                                last_launch};
     if (NW_LOAD(lane->seal) != nw_lane_seal(mark.issued, mark.digest))
         NW_STORE(lane->unordered, 1);
 

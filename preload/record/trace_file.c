@@ -99,5 +99,6 @@ void *nw_trace_file_map(const char *directory, const char *host, uint64_t size, 
 
 void nw_trace_file_detach(void *memory, uint64_t size)
 {
-    (void)mmap(memory, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    (void)mmap(memory, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+               0);
 }

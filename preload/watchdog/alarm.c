@@ -34,7 +34,8 @@ static void append_quoted(const char *word)
 static const char *find_report_program(char path[PATH_MAX])
 {
     struct nw_module shim;
-    const char *lib = nw_module_of(nw_alarm_prepare, &shim) ? strstr(shim.path, "/lib/libnc") : NULL;
+    const char *lib =
+        nw_module_of(nw_alarm_prepare, &shim) ? strstr(shim.path, "/lib/libnc") : NULL;
     if (!lib)
         return REPORT_PROGRAM;
     snprintf(path, PATH_MAX, "%.*s/bin/" REPORT_PROGRAM, (int)(lib - shim.path), shim.path);

@@ -159,7 +159,13 @@ static int reset_device(void)
     return cuDevicePrimaryCtxReset_v2(int_option("device", 0));
 }
 
-const struct step gpu_steps[] = {
-    {"spin", spin},         {"sync", synchronize},       {"print", print_result},
-    {"capture", begin_capture}, {"endcapture", end_capture}, {"replay", replay},
-    {"dropgraph", drop_graph}, {"dropstream", drop_stream}, {"reset", reset_device}, {0}};
+const struct step gpu_steps[] = {{"spin", spin},
+                                 {"sync", synchronize},
+                                 {"print", print_result},
+                                 {"capture", begin_capture},
+                                 {"endcapture", end_capture},
+                                 {"replay", replay},
+                                 {"dropgraph", drop_graph},
+                                 {"dropstream", drop_stream},
+                                 {"reset", reset_device},
+                                 {0}};

@@ -167,15 +167,20 @@ static int close_descriptors(void)
     return 0;
 }
 
-static const struct step host_steps[] = {
-    {"meet", meet},       {"await", await_file}, {"ready", ready},
-    {"sleep", rest},      {"compute", compute},  {"exit", leave},
-    {"fork", spawn_child}, {"closeall", close_descriptors}, {0}};
+static const struct step host_steps[] = {{"meet", meet},
+                                         {"await", await_file},
+                                         {"ready", ready},
+                                         {"sleep", rest},
+                                         {"compute", compute},
+                                         {"exit", leave},
+                                         {"fork", spawn_child},
+                                         {"closeall", close_descriptors},
+                                         {0}};
 
 static const struct step *find_step(const char *name)
 {
-    const struct step *const lists[] = {host_steps, gpu_steps, nccl_steps};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+    const struct step *const lists[] = {host_steps, gpu_steps, nccl_steps, NULL};
+    for (size_t i = 0; lists[i]; i++)
         for (const struct step *step = lists[i]; step->name; step++)
             if (name && strcmp(step->name, name) == 0)
                 return step;

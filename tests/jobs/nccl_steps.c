@@ -67,7 +67,8 @@ static int init(void)
                              .blocking = int_option("blocking", 1)};
     use_gpu();
     nw_nccl_id id = share_id(rank == 0, NULL);
-    int result = has_option("scalable")   ? ncclCommInitRankScalable(made, size, rank, 1, &id, &config)
+    int result = has_option("scalable")
+                     ? ncclCommInitRankScalable(made, size, rank, 1, &id, &config)
                  : has_option("blocking") ? ncclCommInitRankConfig(made, size, id, rank, &config)
                                           : ncclCommInitRank(made, size, id, rank);
     return finish(*made, result);
@@ -140,7 +141,8 @@ static int abort_comm(void)
 static int init_use_destroy(void)
 {
     must(init(), "init");
-    must(ncclAllReduce(use_gpu()->send, use_gpu()->recv, 1, FLOAT32, 0, COMM, step_stream()), "call");
+    must(ncclAllReduce(use_gpu()->send, use_gpu()->recv, 1, FLOAT32, 0, COMM, step_stream()),
+         "call");
     return destroy();
 }
 
@@ -175,8 +177,8 @@ static int collective(const char *name, const void *send, void *recv, int op)
     int peer = int_option("peer", int_option("root", 0));
     if (has_option("elsewhere")) /* NCCL needs no particular context to be current */
         must(cuCtxSetCurrent(NULL), "cuCtxSetCurrent");
-#define CALL(step, function, ...)                                                                \
-    if (strcmp(name, step) == 0)                                                                 \
+#define CALL(step, function, ...) \
+    if (strcmp(name, step) == 0)  \
     return function(__VA_ARGS__)
     CALL("allreduce", ncclAllReduce, send, recv, count, type, op, comm, stream);
     CALL("allreduce-config", ncclAllReduceConfig, send, recv, count, type, op, comm, stream, NULL);
@@ -208,12 +210,33 @@ static int enqueue(void)
     return result;
 }
 
-const struct step nccl_steps[] = {
-    {"init", init}, {"initall", init_all}, {"split", split}, {"shrink", shrink}, {"grow", grow},
-    {"finalize", finalize}, {"destroy", destroy}, {"abort", abort_comm}, {"churn", init_use_destroy},
-    {"poll", await_ready}, {"await-error", await_error}, {"window", register_window},
-    {"group", ncclGroupStart}, {"endgroup", end_group}, {"discardgroup", discard_group},
-    {"allreduce", enqueue}, {"allreduce-config", enqueue}, {"reduce", enqueue},
-    {"reducescatter", enqueue}, {"broadcast", enqueue}, {"bcast", enqueue}, {"allgather", enqueue},
-    {"alltoall", enqueue}, {"gather", enqueue}, {"scatter", enqueue}, {"send", enqueue},
-    {"recv", enqueue}, {"signal", enqueue}, {"waitsignal", enqueue}, {0}};
+const struct step nccl_steps[] = {{"init", init},
+                                  {"initall", init_all},
+                                  {"split", split},
+                                  {"shrink", shrink},
+                                  {"grow", grow},
+                                  {"finalize", finalize},
+                                  {"destroy", destroy},
+                                  {"abort", abort_comm},
+                                  {"churn", init_use_destroy},
+                                  {"poll", await_ready},
+                                  {"await-error", await_error},
+                                  {"window", register_window},
+                                  {"group", ncclGroupStart},
+                                  {"endgroup", end_group},
+                                  {"discardgroup", discard_group},
+                                  {"allreduce", enqueue},
+                                  {"allreduce-config", enqueue},
+                                  {"reduce", enqueue},
+                                  {"reducescatter", enqueue},
+                                  {"broadcast", enqueue},
+                                  {"bcast", enqueue},
+                                  {"allgather", enqueue},
+                                  {"alltoall", enqueue},
+                                  {"gather", enqueue},
+                                  {"scatter", enqueue},
+                                  {"send", enqueue},
+                                  {"recv", enqueue},
+                                  {"signal", enqueue},
+                                  {"waitsignal", enqueue},
+                                  {0}};

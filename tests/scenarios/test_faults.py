@@ -202,6 +202,21 @@ def test_gap_in_completed_calls_is_not_a_skipped_call(steps, network, short_dead
     assert "rank 0 finished that call" in report.evidence
 
 
+def test_rank_that_leaves_with_its_data_unsent(steps, network, short_deadlines):
+    call = "broadcast count=16"
+    job = steps(
+        ["init", call, "sync", "meet", "ready", "await", call, "sync"],
+        env={"NCCLWATCH_COLLECTIVE_TIMEOUT": 2 * short_deadlines["NCCLWATCH_TIMEOUT"]},
+        network=network,
+    )
+    job.await_ready()
+    network.set_loopback("down")
+    job.release()
+    report = job.await_stall().report()
+    report.assert_finds("rank-exited", [0], "likely")
+    assert "ncclCommDestroy" in report.findings[0]["fix"][0]
+
+
 def test_victims_on_other_communicators_are_not_blamed(steps, short_deadlines):
     def script(rank):
         groups = [f"split as=row color={rank // 2}", f"split as=column color={rank % 2}"]
@@ -237,7 +252,9 @@ def test_signal_that_is_never_sent(steps, short_deadlines):
         own = ["signal peer=1 repeat=2"] if rank == 0 else ["waitsignal peer=0 count=3"]
         return ["init", "meet", "ready", *own, "sync", "sleep"]
 
-    steps(script, size=2, env=short_deadlines).await_stall().report().assert_finds("rank-absent", [0])
+    steps(script, size=2, env=short_deadlines).await_stall().report().assert_finds(
+        "rank-absent", [0]
+    )
 
 
 def test_skip_on_a_non_blocking_communicator(steps, short_deadlines):
@@ -255,7 +272,9 @@ def test_one_gpu_of_a_process_skips(steps, short_deadlines):
         return ["group", *(f"allreduce comm={d} device={d}" for d in devices), "endgroup comm=0"]
 
     script = ["initall size=3", *all_reduce([0, 1, 2]), "ready", *all_reduce([0, 1]), "sync"]
-    steps(script, size=1, env=short_deadlines).await_stall().report().assert_finds("rank-absent", [2])
+    steps(script, size=1, env=short_deadlines).await_stall().report().assert_finds(
+        "rank-absent", [2]
+    )
 
 
 def test_nccl_error_carries_its_text(steps):

@@ -80,5 +80,3 @@ def test_pytorch_example(python_job, short_deadlines):
 def test_c_example(launch, short_deadlines, runtime):
     command = [BUILD / f"examples/graph_hang-{runtime}", "unique-id"]
     assert_example_is_diagnosed(launch([command] * 3, env=short_deadlines))
-
-

@@ -55,7 +55,15 @@ def updated_graph(rank):
     first = ["capture", "allreduce", "endcapture", "replay", "sync"]
     second = ["capture", "allreduce count=512", "endcapture", "replay"]
     own = [*first, *second] if rank == 0 else ["allreduce", "allreduce count=512"]
-    return ["init", "allreduce", "sync", *own, "print"]
+    return [
+        "init",
+        "allreduce",
+        "sync",
+        *own,
+        "print",
+        *(["dropgraph"] if rank == 0 else []),
+        "destroy",
+    ]
 
 
 def capture_while_work_is_polled(_rank):
@@ -71,7 +79,7 @@ def subgroups(rank):
         "split as=again color=0",
         *([] if rank == 1 else ["broadcast comm=pair", "print", "destroy comm=pair"]),
         *([] if rank == 0 else ["shrink as=rest without=0", "allreduce comm=rest", "print"]),
-        *["allreduce comm=again", "print"],
+        *["allreduce comm=again", "print", "meet"],
     ]
 
 

@@ -69,7 +69,7 @@ int cuCtxGetCurrent(nw_context *context)
 int cuCtxGetDevice(int *device)
 {
     if (!stack[top])
-        return CU_INVALID_CONTEXT;
+        return NW_CU_INVALID_CONTEXT;
     *device = stack[top]->device;
     return 0;
 }

@@ -112,11 +112,11 @@ int cuStreamEndCapture(nw_stream stream, nw_graph *graph)
 }
 
 int cuStreamGetCaptureInfo_v2(nw_stream handle, unsigned *status, uint64_t *id, nw_graph *graph,
-                              void *dependencies, size_t *dependency_count)
+                              const nw_graph_node **dependencies, size_t *dependency_count)
 {
     nw_stream stream = sim_stream(handle);
     if (!stream)
-        return CU_INVALID_CONTEXT;
+        return NW_CU_INVALID_CONTEXT;
     if (id || dependencies || dependency_count)
         return CU_INVALID_VALUE;
     *status = stream->capture ? NW_CU_CAPTURE_STATUS_ACTIVE : NW_CU_CAPTURE_STATUS_NONE;

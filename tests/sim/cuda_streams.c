@@ -40,7 +40,7 @@ int cuStreamCreate(nw_stream *made, unsigned flags)
     (void)flags;
     nw_context context = sim_current_context();
     if (!context)
-        return CU_INVALID_CONTEXT;
+        return NW_CU_INVALID_CONTEXT;
     nw_stream stream = *made = calloc(1, sizeof *stream);
     stream->context = context;
     stream->next = __atomic_exchange_n(&context->streams, stream, __ATOMIC_SEQ_CST);
@@ -84,7 +84,7 @@ int sim_enqueue(nw_stream handle, struct work work)
 {
     nw_stream stream = sim_stream(handle);
     if (!stream)
-        return CU_INVALID_CONTEXT;
+        return NW_CU_INVALID_CONTEXT;
     pthread_mutex_lock(&sim_lock);
     if (stream->capture)
         sim_graph_add(stream->capture, work);
@@ -129,7 +129,7 @@ int cuStreamGetCtx(nw_stream handle, nw_context *context)
 {
     nw_stream stream = sim_stream(handle);
     *context = stream ? stream->context : NULL;
-    return stream ? 0 : CU_INVALID_CONTEXT;
+    return stream ? 0 : NW_CU_INVALID_CONTEXT;
 }
 
 int cuEventCreate(nw_event *event, unsigned flags)
@@ -137,7 +137,7 @@ int cuEventCreate(nw_event *event, unsigned flags)
     (void)flags;
     nw_context context = sim_current_context();
     if (!context)
-        return CU_INVALID_CONTEXT;
+        return NW_CU_INVALID_CONTEXT;
     *event = calloc(1, sizeof **event);
     **event = (struct CUevent_st){.context = context, .resets = context->resets};
     return 0;

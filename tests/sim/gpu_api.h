@@ -14,7 +14,8 @@ const char *ncclGetLastError(nw_nccl_comm comm);
 #define DECLARE_CUDA(field, symbol, parameters) int symbol parameters; // NOLINT
 NW_CUDA_FUNCTIONS(DECLARE_CUDA)
 int cuInit(unsigned flags);
-int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status);
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                        int *status);
 int cuCtxSetCurrent(nw_context context);
 int cuCtxSynchronize(void);
 int cuDevicePrimaryCtxReset_v2(int device);
@@ -34,7 +35,8 @@ int cuStreamBeginCapture_v2(nw_stream stream, int mode);
 int cuStreamEndCapture(nw_stream stream, nw_graph *graph);
 int cuGraphCreate(nw_graph *graph, unsigned flags);
 int cuGraphClone(nw_graph *clone, nw_graph graph);
-int cuGraphAddChildGraphNode(void **node, nw_graph graph, void *after, size_t count, nw_graph child);
+int cuGraphAddChildGraphNode(void **node, nw_graph graph, void *after, size_t count,
+                             nw_graph child);
 int cuGraphInstantiateWithFlags(nw_graph *executable, nw_graph graph, unsigned long long flags);
 int cuGraphExecUpdate_v2(nw_graph executable, nw_graph graph, void *result);
 int cuGraphLaunch(nw_graph executable, nw_stream stream);

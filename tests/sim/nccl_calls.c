@@ -1,6 +1,6 @@
 /* The calls that enqueue work. */
-#include "ncclwatch/digest.h"
 #include "nccl_sim.h"
+#include "ncclwatch/digest.h"
 
 static int submit(enum nw_action action, const void *send, void *recv, size_t count, int type,
                   int reduction, int peer, nw_nccl_comm comm, nw_stream stream)
@@ -11,15 +11,15 @@ static int submit(enum nw_action action, const void *send, void *recv, size_t co
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define COLLECTIVE(name, action, reduction, root, ...)                                           \
-    int name(NW_BUFFERS, __VA_ARGS__)                                                            \
-    {                                                                                            \
-        return submit(action, send, recv, count, type, reduction, root, comm, stream);           \
-    }                                                                                            \
-    int name##Config(NW_BUFFERS, __VA_ARGS__, const void *config)                                \
-    {                                                                                            \
-        (void)config;                                                                            \
-        return submit(action, send, recv, count, type, reduction, root, comm, stream);           \
+#define COLLECTIVE(name, action, reduction, root, ...)                                 \
+    int name(NW_BUFFERS, __VA_ARGS__)                                                  \
+    {                                                                                  \
+        return submit(action, send, recv, count, type, reduction, root, comm, stream); \
+    }                                                                                  \
+    int name##Config(NW_BUFFERS, __VA_ARGS__, const void *config)                      \
+    {                                                                                  \
+        (void)config;                                                                  \
+        return submit(action, send, recv, count, type, reduction, root, comm, stream); \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -47,7 +47,8 @@ int sim_check_ready(nw_nccl_comm comm)
         return sim_error(NW_NCCL_INVALID_ARGUMENT, "comm argument is NULL");
     ncclCommGetAsyncError(comm, &state); /* through the PLT, as in the real one */
     if (state == NW_NCCL_IN_PROGRESS)
-        return sim_error(NW_NCCL_INVALID_ARGUMENT, "Attempt to use communicator before it is ready");
+        return sim_error(NW_NCCL_INVALID_ARGUMENT,
+                         "Attempt to use communicator before it is ready");
     return comm->aborted ? sim_error(NW_NCCL_INVALID_USAGE, "Communicator was revoked") : state;
 }
 
@@ -130,7 +131,8 @@ static int run_split(struct job *job)
             continue;
         root = root < 0 ? peer : root;
         child->size++;
-        child->rank += all[peer].key < job->key || (all[peer].key == job->key && peer < parent->rank);
+        child->rank +=
+            all[peer].key < job->key || (all[peer].key == job->key && peer < parent->rank);
     }
     if (root == parent->rank && job->color != NW_NCCL_NO_COLOR)
         sim_open_root(&ids[root]);
@@ -168,10 +170,12 @@ int ncclCommSplit(nw_nccl_comm comm, int color, int key, nw_nccl_comm *made, nw_
 int ncclCommShrink(nw_nccl_comm comm, int *excluded, int excluded_count, nw_nccl_comm *made,
                    nw_nccl_config *config, int flags)
 {
+    if (flags)
+        return NW_NCCL_INVALID_ARGUMENT;
     struct job job = split_job(comm, made, config);
     for (int i = 0; i < excluded_count; i++)
         job.excluded[excluded[i]] = true;
-    return flags ? NW_NCCL_INVALID_ARGUMENT : submit_quietly(job);
+    return submit_quietly(job);
 }
 
 int ncclCommGetUniqueId(nw_nccl_comm comm, nw_nccl_id *id)

@@ -24,7 +24,7 @@ static void *run_job(void *data)
 
 static int run_group(struct group *group)
 {
-    pthread_t threads[MAX_JOBS];
+    pthread_t threads[MAX_JOBS] = {0};
     int error = 0;
     for (size_t i = 1; i < group->count; i++)
         pthread_create(&threads[i], NULL, run_job, &group->jobs[i]);
@@ -106,8 +106,9 @@ static int check(const struct operation *op)
     int error = sim_check_ready(op->comm);
     if (!error && (nw_has_root(op->action) || nw_has_peer(op->action)) &&
         (op->peer < 0 || op->peer >= op->comm->size))
-        return sim_error(NW_NCCL_INVALID_ARGUMENT, "invalid root %d (root should be in the 0..%d range)",
-                         op->peer, op->comm->size);
+        return sim_error(NW_NCCL_INVALID_ARGUMENT,
+                         "invalid root %d (root should be in the 0..%d range)", op->peer,
+                         op->comm->size);
     return error;
 }
 

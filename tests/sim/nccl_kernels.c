@@ -90,8 +90,8 @@ static void reduce(const struct operation *op, const float *all)
 static void run_collective(const struct operation *op)
 {
     nw_nccl_comm comm = op->comm;
-    bool one_part_each = op->action == NW_REDUCE_SCATTER || op->action == NW_ALL_TO_ALL ||
-                         op->action == NW_SCATTER;
+    bool one_part_each =
+        op->action == NW_REDUCE_SCATTER || op->action == NW_ALL_TO_ALL || op->action == NW_SCATTER;
     struct shape shape = {op->action, op->bytes};
     struct exchange exchange = new_exchange(2 * (size_t)comm->size);
     char *all = calloc(comm->size, op->bytes);

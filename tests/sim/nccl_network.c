@@ -44,8 +44,9 @@ static int step(nw_nccl_comm comm, struct transfer *transfer)
 {
     char *at = (char *)transfer->data + transfer->done;
     size_t left = transfer->size - transfer->done;
-    ssize_t moved = transfer->outgoing ? send(transfer->socket, at, left, MSG_DONTWAIT | MSG_NOSIGNAL)
-                                       : recv(transfer->socket, at, left, MSG_DONTWAIT);
+    ssize_t moved = transfer->outgoing
+                        ? send(transfer->socket, at, left, MSG_DONTWAIT | MSG_NOSIGNAL)
+                        : recv(transfer->socket, at, left, MSG_DONTWAIT);
     if (moved == 0 || (moved < 0 && errno != EAGAIN))
         return sim_error(NW_NCCL_REMOTE_ERROR, "Connection closed by remote peer");
     transfer->done += moved > 0 ? (size_t)moved : 0;
@@ -83,8 +84,10 @@ int sim_all_gather(nw_nccl_comm comm, const bool *excluded, void *all, size_t ea
         if (peer == comm->rank || (excluded && excluded[peer]))
             continue;
         int socket = comm->sockets[peer][BOOTSTRAP];
-        transfers[count++] = (struct transfer){
-            .socket = socket, .outgoing = true, .data = (char *)all + comm->rank * each, .size = each};
+        transfers[count++] = (struct transfer){.socket = socket,
+                                               .outgoing = true,
+                                               .data = (char *)all + comm->rank * each,
+                                               .size = each};
         transfers[count++] =
             (struct transfer){.socket = socket, .data = (char *)all + peer * each, .size = each};
     }
@@ -185,7 +188,7 @@ int sim_rendezvous(nw_nccl_comm comm, const nw_nccl_id *id)
 {
     struct id_content content;
     struct hello hello = {comm->rank, comm->size, {0}};
-    struct sockaddr_in addresses[MAX_RANKS];
+    struct sockaddr_in addresses[MAX_RANKS] = {0};
     memcpy(&content, id, sizeof content);
     int listener = listen_anywhere(&hello.address);
     struct transfer answer = {

@@ -3,13 +3,14 @@
 import importlib.util
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 SHIM = BUILD / "lib/libncclwatch.so"
 REPORT = BUILD / "bin/ncclwatch-report"
@@ -108,6 +109,7 @@ class Job:
         self.patience = 150 if gpu else 30
         self.ranks = []
         folder.mkdir()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some ranks abort on purpose
         for rank, command in enumerate(commands):
             variables = self._environment(rank, len(commands), gpu, shim)
             variables.update(env(rank) if callable(env) else env)
@@ -159,7 +161,9 @@ class Job:
             time.sleep(0.02)
 
     def await_ready(self):
-        self.await_condition(lambda: all(READY in self.stderr(r) for r in self.everyone), "start-up")
+        self.await_condition(
+            lambda: all(READY in self.stderr(r) for r in self.everyone), "start-up"
+        )
 
     def is_stalled(self, rank):
         log = self.stderr(rank)

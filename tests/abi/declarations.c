@@ -1,0 +1,53 @@
+/* Compiles only if the shim's declarations agree with the real headers. */
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <nccl.h>
+
+#include "ncclwatch/calls.h"
+#include "ncclwatch/cuda_abi.h"
+
+#define SAME(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours " is not " #theirs)
+#define SAME_FIELD(our_type, ours, their_type, theirs) \
+    SAME(offsetof(our_type, ours), offsetof(their_type, theirs))
+
+SAME(sizeof(nw_nccl_id), sizeof(ncclUniqueId));
+SAME(NW_NCCL_CONFIG_MAGIC, NCCL_API_MAGIC);
+SAME_FIELD(nw_nccl_config, magic, ncclConfig_t, magic);
+SAME_FIELD(nw_nccl_config, version, ncclConfig_t, version);
+SAME_FIELD(nw_nccl_config, blocking, ncclConfig_t, blocking);
+SAME_FIELD(nw_nccl_config, comm_name, ncclConfig_t, commName);
+SAME(sizeof(nw_nccl_signal_wait), sizeof(ncclWaitSignalDesc_t));
+SAME_FIELD(nw_nccl_signal_wait, count, ncclWaitSignalDesc_t, opCnt);
+SAME_FIELD(nw_nccl_signal_wait, peer, ncclWaitSignalDesc_t, peer);
+SAME(NW_NCCL_SYSTEM_ERROR, ncclSystemError);
+SAME(NW_NCCL_INVALID_ARGUMENT, ncclInvalidArgument);
+SAME(NW_NCCL_INVALID_USAGE, ncclInvalidUsage);
+SAME(NW_NCCL_REMOTE_ERROR, ncclRemoteError);
+SAME(NW_NCCL_IN_PROGRESS, ncclInProgress);
+SAME(NW_NCCL_NO_COLOR, NCCL_SPLIT_NOCOLOR);
+SAME(NW_NCCL_SHRINK_ABORT, NCCL_SHRINK_ABORT);
+SAME(NW_NCCL_CUSTOM_REDUCTION, ncclNumOps);
+#define SAME_DATATYPE(value, name, bytes, enumerator) SAME(value, enumerator);
+NW_NCCL_DATATYPES(SAME_DATATYPE)
+#define COUNT_ONE(...) +1 // NOLINT(bugprone-macro-parentheses)
+SAME(0 NW_NCCL_DATATYPES(COUNT_ONE), ncclNumTypes);
+
+SAME(NW_CU_DEINITIALIZED, CUDA_ERROR_DEINITIALIZED);
+SAME(NW_CU_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT);
+SAME(NW_CU_NOT_FOUND, CUDA_ERROR_NOT_FOUND);
+SAME(NW_CU_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME(NW_CU_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING);
+SAME(NW_CU_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_NONE);
+SAME(NW_CU_CAPTURE_STATUS_ACTIVE, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+SAME(NW_CU_CAPTURE_MODE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+SAME(NW_CU_LOOKUP_PER_THREAD_STREAM, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+SAME(NW_CU_NODE_TYPE_GRAPH, CU_GRAPH_NODE_TYPE_GRAPH);
+SAME_FIELD(nw_graph_node_params, child, CUgraphNodeParams, graph.graph);
+
+/* The newest header has only a later version of this one. */
+extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)NULL) cuStreamGetCaptureInfo_v2;
+
+/* CUresult is an unsigned int to the compiler. */
+#define SAME_TYPE(field, symbol, ...) \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(symbol), unsigned __VA_ARGS__), #symbol);
+NW_CUDA_FUNCTIONS(SAME_TYPE)

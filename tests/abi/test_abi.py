@@ -1,0 +1,91 @@
+"""Holds the shim's declarations against the real headers, and its binary against its promises."""
+
+import re
+import subprocess
+
+import pytest
+from runner import BUILD, ROOT, SHIM
+
+pytestmark = pytest.mark.sim_only
+HEADERS = BUILD / "headers"
+
+# They take a communicator and neither wait nor change what it does.
+UNWRAPPED = {"ncclGetLastError", "ncclGinBarrierCreateRequirement"}
+
+
+def output_of(*command, text=None):
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
+def preprocess(source):
+    return output_of("cc", "-E", "-P", f"-I{ROOT}/include", f"-I{HEADERS}", "-", text=source)
+
+
+def shape(parameter):
+    """How the ABI passes it, and its role where a swap with its neighbour would compile."""
+    if "*" in parameter:
+        return "pointer"
+    for kind, names in {
+        "comm": ("ncclComm_t", "nw_nccl_comm"),
+        "stream": ("cudaStream_t", "nw_stream"),
+        "id": ("ncclUniqueId", "nw_nccl_id"),
+        "pointer": ("ncclWindow_t",),
+        "size": ("size_t",),
+        "datatype": ("ncclDataType_t", "int type"),
+        "reduction": ("ncclRedOp_t", "int op"),
+        "rank": ("int rank", "int myrank"),
+        "peer": ("int root", "int peer"),
+        "color": ("int color",),
+    }.items():
+        if any(re.search(rf"\b{name}\b", parameter) for name in names):
+            return kind
+    return "int"
+
+
+def prototypes(text, returning):
+    found = re.findall(rf"{returning}\s+(nccl\w+)\s*\(([^)]*)\)\s*;", " ".join(text.split()))
+    return {
+        name: [shape(p) for p in parameters.split(",") if p.strip() not in ("", "void")]
+        for name, parameters in found
+    }
+
+
+@pytest.fixture(scope="module")
+def table():
+    rows = "#define ROW(id, name, action, since, parameters, ...) int name parameters;\n"
+    return prototypes(preprocess(f'#include "ncclwatch/calls.h"\n{rows}NW_NCCL_CALLS(ROW)'), "int")
+
+
+@pytest.fixture(scope="module")
+def header():
+    device_api = (HEADERS / "nccl_device/host.h").read_text()
+    return prototypes(preprocess("#include <nccl.h>") + device_api, r"(?:ncclResult_t|char\*)")
+
+
+def test_constants_and_layouts_match():
+    source = ROOT / "tests/abi/declarations.c"
+    output_of("cc", "-fsyntax-only", f"-I{ROOT}/include", f"-I{HEADERS}", source)
+
+
+def test_every_row_matches_its_real_prototype(table, header):
+    assert len(table) > 50
+    assert table == {name: header.get(name) for name in table}
+
+
+def test_every_call_on_a_communicator_is_wrapped(table, header):
+    assert {name for name, shapes in header.items() if "comm" in shapes} - set(table) == UNWRAPPED
+
+
+def test_shim_exports_only_what_it_wraps(table):
+    names = {
+        line.split()[-1] for line in output_of("nm", "-D", "--defined-only", SHIM).splitlines()
+    }
+    driver = {name for name in names if re.match("cu[A-Z]", name)}
+    assert names - driver == {*table, "dlsym", "_exit", "_Exit"}
+
+
+def test_shim_needs_only_glibc_2_28():
+    dynamic = output_of("objdump", "-p", SHIM)
+    needed = set(re.findall(r"NEEDED\s+(?!ld-linux)(\S+)", dynamic))
+    assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", dynamic)) <= 28

@@ -1,0 +1,48 @@
+"""Edits a copy of a trace, following docs/trace-format.md."""
+
+import struct
+
+PROCESS, FACTS, THREADS, COMMS, LANES, INCIDENTS, SETUP, GRAPHS, OPS = range(1, 10)
+DIRECTORY, SECTION_SIZE = 64, 64
+
+# name: (section, offset in its first entry, format)
+FIELDS = {
+    "pid": (PROCESS, 0, "I"),
+    "boot_id": (PROCESS, 32, "40s"),
+    "host": (PROCESS, 72, "72s"),
+    "wall_offset_ns": (PROCESS, 144, "q"),
+    "rank": (COMMS, 32, "i"),
+    "size": (COMMS, 36, "i"),
+}
+
+
+class TraceFile:
+    def __init__(self, data):
+        self.data = bytearray(data)
+
+    def sections(self):
+        """Yields (place in the directory, kind, entry size, offset, capacity, used)."""
+        for index in range(struct.unpack_from("I", self.data, 24)[0]):
+            place = DIRECTORY + index * SECTION_SIZE
+            yield place, *struct.unpack_from("IIQQ8xQ", self.data, place)
+
+    def offset(self, wanted):
+        return next(offset for _, kind, _, offset, _, _ in self.sections() if kind == wanted)
+
+    def __getitem__(self, name):
+        section, offset, form = FIELDS[name]
+        return struct.unpack_from(form, self.data, self.offset(section) + offset)[0]
+
+    def __setitem__(self, name, value):
+        section, offset, form = FIELDS[name]
+        struct.pack_into(form, self.data, self.offset(section) + offset, value)
+
+    def packed(self, padding=0):
+        """Only the entries in use, each made longer by `padding` as a later release might."""
+        result = bytearray(self.data[:2048])
+        for place, kind, size, offset, capacity, used in self.sections():
+            extra = b"\xa5" * (padding if kind != FACTS else 0)
+            struct.pack_into("=IQ", result, place + 4, size + len(extra), len(result))
+            for start in range(offset, offset + min(used, capacity) * size, size):
+                result += self.data[start : start + size] + extra
+        return bytes(result)

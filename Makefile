@@ -24,8 +24,8 @@ ANALYZER_FLAGS = -Ianalyzer \
 ANALYZER_LIBS = $(call package_flags,--libs,$(ANALYZER_PACKAGES))
 
 SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden
-# Before glibc 2.34, threads and the loader's functions live in libraries of their own.
-SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+# Before glibc 2.34, threads, shm_open and the loader's functions live in libraries of their own.
+SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -l:librt.so.1
 
 .PHONY: all install uninstall clean
 all: $(SHIM) $(REPORT)

@@ -14,25 +14,42 @@
 #include "hooks/nccl_library.h"
 #include "nccl/caller.h"
 #include "nccl/keys.h"
-#include "record/identity.h"
+#include "facts/facts.h"
+#include "hooks/next.h"
+#include "startup/descriptors.h"
+#include "startup/peer_waits.h"
 #include "record/trace_file.h"
 #include "watchdog/messenger.h"
 #include "watchdog/watchdog.h"
 
 enum state {
     DORMANT,
+    OPENING,
+    OBSERVING,
     STARTING,
     ACTIVE,
     OFF,
 };
 
+/* The thread that is at it may be waiting for a lock that this one holds, such as the loader's. */
+#define START_PATIENCE (10 * NW_SECOND)
+
 static uint32_t state;
 static uint32_t early_gaps;
-static void (*next_exit)(int);
+static pid_t own_pid;
+static bool forked;
+static bool kept;
+static struct nw_trace_file file;
 
 bool nw_disabled(void)
 {
     return NW_LOAD(state) == OFF;
+}
+
+bool nw_observing(void)
+{
+    uint32_t now = NW_LOAD(state);
+    return now >= OBSERVING && now <= ACTIVE;
 }
 
 bool nw_active(void)
@@ -40,20 +57,33 @@ bool nw_active(void)
     return NW_LOAD(state) == ACTIVE;
 }
 
+bool nw_is_own_process(void)
+{
+    return own_pid == getpid();
+}
+
+void nw_keep_trace(void)
+{
+    NW_STORE(kept, true);
+}
+
 void nw_note_gap(enum nw_gap gap)
 {
     NW_SET_BITS(early_gaps, gap);
-    if (nw_active())
+    if (nw_observing())
         nw_record_gap(gap);
 }
 
 static void record_exit(int status)
 {
-    /* A vfork child shares this memory, and calls _exit when its exec fails. */
-    if (!nw_active() || nw_self->pid != (uint32_t)getpid())
+    if (!nw_observing() || !nw_is_own_process())
         return;
-    nw_poller_stop();
-    nw_watchdog_flush();
+    if (nw_active()) {
+        nw_poller_stop();
+        nw_watchdog_flush();
+    } else if (status == 0 && !NW_LOAD(kept) && !file.error) {
+        nw_trace_file_remove(&file);
+    }
     if (NW_LOAD(nw_self->ending) == NW_ENDING_DEADLINE)
         return;
     nw_self->exit_status = status & 0xff;
@@ -73,8 +103,7 @@ static void at_exit(int status, void *unused)
 NW_EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): it is libc's, wrapped
 {
     record_exit(status);
-    if (next_exit)
-        next_exit(status);
+    NW_NEXT(_exit)(status);
     for (;;)
         syscall(SYS_exit_group, status);
 }
@@ -84,15 +113,26 @@ NW_EXPORT void _Exit(int status) // NOLINT(bugprone-reserved-identifier): it is 
     _exit(status);
 }
 
+static void after_fork_in_parent(void)
+{
+    if (nw_observing())
+        NW_ADD(nw_self->forks, 1);
+}
+
 /* The child shares the parent's trace and has none of its threads. It starts afresh. */
-static void after_fork(void)
+static void after_fork_in_child(void)
 {
     nw_libraries_after_fork();
-    if (state == ACTIVE)
-        nw_trace_file_detach(nw_trace, nw_settings.trace_size);
+    if (nw_observing())
+        nw_trace_file_detach(&file);
     if (state != OFF)
         state = DORMANT;
+    own_pid = getpid();
+    forked = true;
+    kept = false;
     nw_caller_forget();
+    nw_descriptors_forget();
+    nw_peer_waits_forget();
 }
 
 static void start_threads(bool on_disk)
@@ -109,45 +149,72 @@ static void start_threads(bool on_disk)
     }
 }
 
-static bool start(void)
+static bool open_trace(void)
 {
     if (nw_settings_disabled())
         return false;
-    nw_settings_load();
-
-    bool on_disk;
-    struct nw_process process = {.gaps = NW_LOAD(early_gaps)};
+    /* Quietly: every data loader and helper of the job comes through here. */
+    nw_settings_load(false);
+    uint64_t size = nw_settings.trace_size;
+    struct nw_process process = {.gaps = NW_LOAD(early_gaps),
+                                 .flags = NW_PROCESS_BYSTANDER | (forked ? NW_PROCESS_FORKED : 0)};
     nw_identify_process(&process);
-    void *memory =
-        nw_trace_file_map(nw_settings.directory, process.host, nw_settings.trace_size, &on_disk);
-    if (!memory)
+    if (!nw_trace_file_open(&file, nw_settings.directory, process.host, size, nw_bystander_size(size)))
         return false;
-    nw_recorder_start(memory, nw_settings.trace_size);
+    nw_recorder_start(file.memory, size);
     *nw_self = process;
     nw_record_process_facts();
-    if (!nw_comms_start() || !nw_callers_start()) {
-        nw_say("out of memory; nothing is recorded");
-        return false;
-    }
-    nw_keys_start();
-    nw_graphs_start();
-    nw_replays_start();
+    nw_endpoints_start();
+    nw_descriptors_start();
     nw_recorder_publish();
-    start_threads(on_disk);
+    kept = nw_settings_scope_is_all();
     on_exit(at_exit, NULL);
     return true;
 }
 
-bool nw_activate(void)
+static bool start(void)
 {
-    if (nw_active())
-        return true;
-    if (NW_REPLACE(state, DORMANT, STARTING)) {
-        NW_STORE(state, start() ? ACTIVE : OFF);
+    nw_settings_load(true);
+    if (!nw_trace_file_grow(&file) || !nw_comms_start() || !nw_callers_start()) {
+        nw_say("out of memory; nothing is recorded");
+        return false;
+    }
+    if (file.error)
+        nw_say("can't write a trace in %s: %s. The job goes on, with its deadlines; set "
+               "NCCLWATCH_DIR to a folder with room that it may write.",
+               nw_settings.directory, strerror(file.error));
+    memcpy(nw_self->deadlines_ns, nw_settings.deadlines_ns, sizeof nw_settings.deadlines_ns);
+    nw_record_process_facts();
+    nw_record_host_facts();
+    nw_keys_start();
+    nw_graphs_start();
+    nw_replays_start();
+    NW_STORE(nw_self->heartbeat_ns, nw_now());
+    NW_CLEAR_BITS(nw_self->flags, NW_PROCESS_BYSTANDER);
+    start_threads(!file.error);
+    return true;
+}
+
+static void advance(enum state from, bool (*step)(void))
+{
+    if (NW_REPLACE(state, from, from + 1)) {
+        NW_STORE(state, step() ? from + 2 : OFF);
         nw_wake(&state);
     }
-    while (NW_LOAD(state) == STARTING)
-        nw_sleep_while(&state, STARTING, 0);
+    nw_await(&state, from + 2, NW_LOAD(state) == from + 1 ? START_PATIENCE : 0);
+}
+
+bool nw_observe(void)
+{
+    if (NW_LOAD(state) < OBSERVING)
+        advance(DORMANT, open_trace);
+    return nw_observing();
+}
+
+bool nw_activate(void)
+{
+    if (!nw_active() && nw_observe())
+        advance(OBSERVING, start);
     return nw_active();
 }
 
@@ -167,8 +234,9 @@ __attribute__((constructor)) static void load(void)
 {
     int saved_errno = errno;
     nw_next_dlsym();
-    next_exit = nw_lookup(RTLD_NEXT, "_exit");
-    pthread_atfork(NULL, NULL, after_fork);
+    nw_find_next_functions();
+    own_pid = getpid();
+    pthread_atfork(NULL, after_fork_in_parent, after_fork_in_child);
     if (nw_settings_disabled())
         NW_REPLACE(state, DORMANT, OFF);
     else

@@ -1,10 +1,12 @@
 """A scenario is written once. With --gpu it runs on real NCCL, and else on the simulator."""
 
 import socket
+import subprocess
 import sys
 
 import pytest
-from runner import JOB, JOBS, Job, Network
+from hosts import Cluster
+from runner import JOB, JOBS, Job
 
 
 def pytest_addoption(parser):
@@ -38,13 +40,25 @@ def deadline(gpu):
 
 
 @pytest.fixture
-def network():
+def cluster(tmp_path):
     try:
-        made = Network()
+        made = Cluster(tmp_path)
     except (PermissionError, FileNotFoundError) as error:
         pytest.skip(str(error))
     yield made
     made.close()
+
+
+@pytest.fixture
+def host(cluster):
+    """A host with nothing but its own loopback."""
+    return cluster.add_host("node-a")
+
+
+@pytest.fixture
+def two_hosts(cluster):
+    """node-a and node-b, as 10.77.0.1 and 10.77.0.2 on eth0."""
+    return [cluster.add_host(name).plug_in(n + 1) for n, name in enumerate(("node-a", "node-b"))]
 
 
 @pytest.fixture
@@ -104,6 +118,36 @@ def python_job(launch):
             port = probe.getsockname()[1]
         variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
         command = [sys.executable, JOBS / name, *arguments]
-        return launch([command] * size, env={**variables, **(env or {})}, **options)
+
+        def own(rank):
+            return {**variables, **(env(rank) if callable(env) else env or {})}
+
+        return launch([command] * size, env=own, **options)
 
     return start
+
+
+@pytest.fixture
+def stranger(host):
+    """Holds a port, and resets whoever connects."""
+    holders = []
+
+    def hold(port):
+        code = f"""
+import socket, struct
+listener = socket.create_server(("", {port}), family=socket.AF_INET6, dualstack_ipv6=True)
+print(flush=True)
+while True:
+    connection, _ = listener.accept()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.recv(1)
+    connection.close()
+"""
+        holders.append(subprocess.Popen([*host.enter(), sys.executable, "-c", code], stdout=subprocess.PIPE))
+        holders[-1].stdout.readline()
+        return holders[-1].pid
+
+    yield hold
+    for holder in holders:
+        holder.kill()
+        holder.communicate()

@@ -3,10 +3,10 @@
 import importlib.util
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -21,13 +21,6 @@ STALL = "ncclwatch: STALL"
 RECOVERED = "ncclwatch: recovered"
 READY = "job: ready"
 EXIT_STATUS = {"healthy": 0, "stalled": 1, "failed": 1, "inconclusive": 3}
-
-SET_LOOPBACK = """
-import fcntl, socket, struct, sys
-SIOCSIFFLAGS, UP, LOOPBACK = 0x8914, 0x1, 0x8
-flags = LOOPBACK | (UP if sys.argv[1] == "up" else 0)
-fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", flags))
-"""
 
 
 def run_report(*arguments):
@@ -61,37 +54,22 @@ class Report:
 
     def assert_finds(self, cause, ranks, confidence=None, verdict="stalled"):
         found = [(f["cause"], [c["rank"] for c in f["culprits"]]) for f in self.findings]
-        assert (self.verdict, found) == (verdict, [(cause, ranks)])
+        assert found == [(cause, ranks)]
+        assert self.verdict == verdict
         if confidence:
             assert self.findings[0]["confidence"] == confidence
 
+    @property
+    def fix(self):
+        return " ".join(self.findings[0]["fix"])
+
+    def advised_setting(self):
+        """The first `NAME=value` in the advice, as the variables to run the job again with."""
+        name, value = re.search(r"`([A-Z_]+)=([^`]+)`", self.fix).groups()
+        return {name: value}
+
     def assert_healthy(self):
         assert (self.verdict, self.findings, self.gaps) == ("healthy", [], [])
-
-
-class Network:
-    """A network namespace with nothing in it but its own loopback."""
-
-    def __init__(self):
-        as_user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        self.holder = subprocess.Popen(
-            ["unshare", *as_user, "--net", "sh", "-c", "echo made; exec cat"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        if not self.holder.stdout.readline():
-            self.close()
-            raise PermissionError("this machine doesn't allow network namespaces")
-        self.enter = ["nsenter", f"--target={self.holder.pid}", "--net"]
-        if as_user:
-            self.enter += ["--user", "--preserve-credentials"]
-        self.set_loopback("up")
-
-    def set_loopback(self, state):
-        subprocess.run([*self.enter, sys.executable, "-c", SET_LOOPBACK, state], check=True)
-
-    def close(self):
-        self.holder.communicate()
 
 
 def real_nccl_folders():
@@ -102,11 +80,14 @@ def real_nccl_folders():
 
 
 class Job:
-    def __init__(self, folder, commands, gpu, env, shim=True, network=None):
-        """`env` is a dict, or a function from a rank to one. A value of None unsets."""
+    def __init__(self, folder, commands, gpu, env, shim=True, hosts=None):
+        """`env` is a dict, or a function from a rank to one. A value of None unsets.
+
+        `hosts` has a hosts.Host for each rank, to run it in.
+        """
         self.folder = folder
         self.traces = folder / "traces"
-        self.patience = 150 if gpu else 30
+        self.patience = 90
         self.ranks = []
         folder.mkdir()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some ranks abort on purpose
@@ -115,7 +96,7 @@ class Job:
             variables.update(env(rank) if callable(env) else env)
             with self._log(rank, "out").open("w") as out, self._log(rank, "err").open("w") as err:
                 process = subprocess.Popen(
-                    [*(network.enter if network else []), *command],
+                    [*(hosts[rank].enter(folder) if hosts else []), *command],
                     env={k: str(v) for k, v in variables.items() if v is not None},
                     cwd=folder,
                     stdin=subprocess.DEVNULL,
@@ -129,9 +110,9 @@ class Job:
         variables = {**inherited, "RANK": rank, "WORLD_SIZE": size, "JOB_DIR": self.folder}
         variables["LD_PRELOAD"] = SHIM if shim else None
         variables["LD_LIBRARY_PATH"] = BUILD / "sim"
+        # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
+        variables.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
         if gpu:
-            # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
-            variables.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
             folders = [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]
             variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         return variables
@@ -153,9 +134,9 @@ class Job:
         end = time.monotonic() + self.patience
         while True:
             all_ended = all(process.poll() is not None for process in self.ranks)
+            crashed = any(process.poll() in (1, 2, 127, -signal.SIGSEGV) for process in self.ranks)
             if condition():
                 return
-            crashed = any(process.poll() in (1, 2, 127, -signal.SIGSEGV) for process in self.ranks)
             assert not all_ended and not crashed, f"the job ended before {what}"
             assert time.monotonic() < end, f"gave up waiting for {what}"
             time.sleep(0.02)

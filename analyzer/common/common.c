@@ -67,3 +67,26 @@ struct nw_words number_ranges(GArray *numbers)
         g_string_append_printf(text, " and %u more", numbers->len - next);
     return words("%s", text->str);
 }
+
+struct vote count_values(const GArray *values)
+{
+    g_autoptr(GHashTable) counts = g_hash_table_new(NULL, NULL);
+    struct vote vote = {0};
+    EACH_ENTRY (const int, value, values) {
+        guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, GINT_TO_POINTER(*value))) + 1;
+        g_hash_table_insert(counts, GINT_TO_POINTER(*value), GUINT_TO_POINTER(count));
+        if (count > vote.count)
+            vote = (struct vote){*value, count, count * 2 > values->len};
+    }
+    return vote;
+}
+
+struct vote count_votes(const GPtrArray *voters, int (*value_of)(const void *voter))
+{
+    g_autoptr(GArray) values = g_array_new(false, false, sizeof(int));
+    EACH (void, voter, voters) {
+        int value = value_of(voter);
+        g_array_append_val(values, value);
+    }
+    return count_values(values);
+}

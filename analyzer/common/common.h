@@ -33,4 +33,14 @@ struct nw_words words(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* "0-3,7". Sorts `numbers`, an array of int. A long list ends in "and N more". */
 struct nw_words number_ranges(GArray *numbers);
 
+/* The most common of some values, and how often it occurs. */
+struct vote {
+    int value;
+    guint count;
+    bool is_majority;
+};
+
+struct vote count_values(const GArray *values);
+struct vote count_votes(const GPtrArray *voters, int (*value_of)(const void *voter));
+
 #endif

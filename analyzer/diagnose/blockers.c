@@ -36,15 +36,6 @@ int64_t judged_at(const struct wait_graph *graph, const struct meeting *meeting)
                graph->timeline.first_departure);
 }
 
-static bool was_stalled(const struct process *process)
-{
-    EACH (struct member, member, process->members)
-        for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
-            if (judge_wait(member, kind).gravity >= STALLED)
-                return true;
-    return false;
-}
-
 static int64_t slack_for(const struct meeting *meeting, const struct process *process)
 {
     return clock_slack(process, ((const struct member *)meeting->waiters->pdata[0])->process);
@@ -53,6 +44,9 @@ static int64_t slack_for(const struct meeting *meeting, const struct process *pr
 static bool is_gone(const struct wait_graph *graph, const struct meeting *meeting,
                     const struct process *process)
 {
+    const struct process *waiter = ((const struct member *)meeting->waiters->pdata[0])->process;
+    if (!clocks_comparable(process, waiter))
+        return !process->live && !was_stalled(process) && (process->info.ending || waiter->live);
     int64_t slack = slack_for(meeting, process) + (process->info.ending ? 0 : SILENCE);
     int64_t judged = judged_at(graph, meeting);
     int64_t seen = process_last_seen(process);

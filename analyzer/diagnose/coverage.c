@@ -24,6 +24,16 @@ static bool has_loose_graphs(const struct process *process, uint32_t unused)
     return false;
 }
 
+/* NCCL's own sockets, without the calls that must have led to them. */
+static bool hides_nccl(const struct process *process, uint32_t unused)
+{
+    (void)unused;
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+        if (endpoint->entry.origin == NW_ORIGIN_NCCL && endpoint->entry.kind == NW_ENDPOINT_CONNECT)
+            return !process->members->len;
+    return false;
+}
+
 static bool is_cut(const struct process *process, uint32_t unused)
 {
     (void)unused;
@@ -38,6 +48,7 @@ static const struct {
 } kinds[] = {
     {has_gap, NW_GAP_UNKNOWN_COMM, true,
      "calls on a communicator that the shim did not see made, or had no room for"},
+    {hides_nccl, 0, true, "NCCL ran, but its calls were not visible; it may be linked statically"},
     {has_gap, NW_GAP_NO_WATCHDOG, true, "no watchdog, so no deadlines and no completions"},
     {has_gap, NW_GAP_EXTRA_COPY, true, "more than four copies of NCCL; the rest were not watched"},
     {has_gap, NW_GAP_OUT_OF_MEMORY, true, "the shim ran out of memory and missed calls"},
@@ -73,10 +84,6 @@ static void find_untraced(struct report *report)
             first->entry.teardown_ns)
             continue;
         say(report->gaps, "no trace of some ranks of %s", name_comm(comm).text);
-        report->blind = true;
-    }
-    if (!world->comms->len) {
-        say(report->gaps, "no communicator was seen being made");
         report->blind = true;
     }
 }
@@ -118,9 +125,11 @@ void note_past_trouble(struct report *report)
     g_autoptr(GPtrArray) erred = g_ptr_array_new();
     const struct nw_incident *stall = find_incidents(report->world, NW_INCIDENT_STALL, stalled);
     const struct nw_incident *error = find_incidents(report->world, NW_INCIDENT_NCCL_ERROR, erred);
+    if (!report->world->comms->len)
+        say(report->notes, "The job made no NCCL communicator");
     if (stall)
         say(report->notes, "%s passed a deadline in %s and recovered", name_processes(stalled).text,
-            nw_describe_call(&stall->args).text);
+            stall->text[0] ? stall->text : nw_describe_call(&stall->args).text);
     if (error)
         say(report->notes, "%s got an error from %s and went on%s%s", name_processes(erred).text,
             nw_describe_call(&error->args).text, error->text[0] ? ": " : "", error->text);

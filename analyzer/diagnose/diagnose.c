@@ -8,9 +8,11 @@
 #define NOTABLE_WAIT (10 * NW_SECOND)
 
 static void (*const rules[])(struct report *, struct wait_graph *) = {
-    rule_rank_layout, rule_call_mismatch, rule_first_error, rule_rank_gone,
-    rule_rank_absent, rule_gpu_blocked,   rule_deadlock,    rule_untraced,
-    rule_all_arrived, rule_gpu_stall,     rule_teardown,
+    rule_rank_layout, rule_call_mismatch, rule_port_taken, rule_shared_memory, rule_resource_limit,
+    rule_interface_filter, rule_name_resolution, rule_failed_connect, rule_launcher_layout,
+    rule_first_error, rule_peer_wait, rule_connection_reset, rule_rank_gone, rule_rank_absent,
+    rule_gpu_blocked, rule_deadlock, rule_untraced, rule_all_arrived, rule_gpu_stall, rule_teardown,
+    rule_disagreement, rule_fabric,
 };
 
 /* The longest wait in the world, whether or not it is a stall. */
@@ -44,6 +46,16 @@ static void add_unknown(struct report *report)
             nw_duration(wait->waited_ns).text, nw_describe_call(&wait->args).text);
         advise_stack_dump(finding, waiter->process);
     }
+    EACH (struct process, process, report->world->processes) {
+        EACH_ENTRY (const struct endpoint, endpoint, process->endpoints) {
+            struct stall stall = judge_endpoint(endpoint);
+            if (finding->evidence->len || stall.gravity < STALLED)
+                continue;
+            say(finding->evidence, "%s waited %s in %s", name_process(process).text,
+                nw_duration(stall.waited_ns).text, nw_describe_endpoint(&endpoint->entry).text);
+            advise_stack_dump(finding, process);
+        }
+    }
     say(finding->fix, "Rerun with NCCL_DEBUG=INFO and a larger NCCLWATCH_SIZE.");
 }
 
@@ -52,6 +64,9 @@ static bool made_progress_lately(const struct world *world)
     EACH (struct process, process, world->processes) {
         uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
         uint64_t horizon = deadline ? deadline : NW_DEFAULT_DEADLINE;
+        uint64_t traffic = MAX(process->info.traffic_ns, process->info.started_up_ns);
+        if (process->live && traffic && traffic + horizon > process->info.heartbeat_ns)
+            return true;
         EACH (struct member, member, process->members) {
             const struct nw_comm *entry = &member->entry;
             uint64_t latest = MAX(MAX(entry->progress_ns, entry->launched_ns), entry->ready_ns);
@@ -87,7 +102,7 @@ static char *find_doubt(const struct report *report)
     g_autoptr(GPtrArray) failed = g_ptr_array_new();
     g_autoptr(GPtrArray) silent = g_ptr_array_new();
     EACH (struct process, process, world->processes)
-        if (!process->live && !exited_cleanly(process))
+        if (!process->live && !exited_cleanly(process) && !(is_bystander(process) && world->ranks->len))
             g_ptr_array_add(process->info.ending ? failed : silent, process);
     const struct member *waiter = NULL;
     const struct nw_wait *wait = longest_wait(world, &waiter);
@@ -111,7 +126,7 @@ static char *find_doubt(const struct report *report)
         return g_strdup("no fault was seen, but not everything was visible");
     if (world->live && !made_progress_lately(world))
         return g_strdup(wait ? "the job is waiting, and no deadline has passed"
-                             : "the job is running, and has made no NCCL call lately");
+                             : "the job is running, and has not communicated lately");
     return NULL;
 }
 
@@ -161,7 +176,7 @@ static int urgency(const struct report *report)
 {
     if (report->findings->len)
         return report->stalled_ns && report->world->live ? 3 : 2;
-    return report->world->comms->len ? 1 : 0;
+    return report->world->ranks->len ? 1 : 0;
 }
 
 struct report *diagnose(const struct model *model)

@@ -39,9 +39,9 @@ static void join(struct wait_graph *graph, GPtrArray *of_comm, struct member *me
     g_ptr_array_add(graph->meetings_of_rank[member->rank->index], node);
 }
 
-static bool stands(const struct wait_graph *graph, struct stall stall)
+static bool stands(const struct wait_graph *graph, const struct member *member, struct stall stall)
 {
-    return stall.gravity >= STANDING && stall.since <= graph->timeline.first_departure;
+    return stall.gravity >= STANDING && (stall.since <= graph->timeline.first_departure || !member->process->clock_aligned);
 }
 
 static void join_for_lane(struct wait_graph *graph, GPtrArray *of_comm, struct member *member,
@@ -64,7 +64,7 @@ static void join_for_lane(struct wait_graph *graph, GPtrArray *of_comm, struct m
         .sketchy = lane->approximate || !member_counts_exact(member) ||
                    member->entry.waits[kind].flags & NW_WAIT_FRONT_LOST,
     };
-    if (stands(graph, wanted.stall))
+    if (stands(graph, member, wanted.stall))
         join(graph, of_comm, member, wanted);
 }
 
@@ -76,7 +76,7 @@ static void join_for_creation(struct wait_graph *graph, GPtrArray *of_comm, stru
         .args = member->entry.waits[NW_WAIT_HOST].args,
         .stall = judge_wait(member, NW_WAIT_HOST),
     };
-    if (!member->entry.ready_ns && stands(graph, wanted.stall))
+    if (!member->entry.ready_ns && stands(graph, member, wanted.stall))
         join(graph, of_comm, member, wanted);
 }
 

@@ -16,7 +16,7 @@ struct nw_words name_culprits(const GArray *culprits)
         if (culprit->rank >= 0)
             g_array_append_val(ranks, culprit->rank);
         else if (culprit->process)
-            g_array_append_val(pids, culprit->process->info.pid);
+            g_array_append_val(pids, culprit->pid);
         else
             g_array_append_val(comm_ranks, culprit->comm_rank);
     }
@@ -37,7 +37,7 @@ struct nw_words name_culprits(const GArray *culprits)
 
 static void add_name(GArray *culprits, const struct rank *rank, const struct process *process)
 {
-    struct culprit culprit = {rank ? rank->number : UNKNOWN_RANK, UNKNOWN_RANK, process};
+    struct culprit culprit = {rank ? rank->number : UNKNOWN_RANK, UNKNOWN_RANK, process, process->info.pid};
     g_array_append_val(culprits, culprit);
 }
 
@@ -73,14 +73,29 @@ struct nw_words name_processes(const GPtrArray *processes)
 {
     g_autoptr(GArray) names = new_names();
     EACH (struct process, process, processes) {
-        guint before = names->len;
-        EACH (struct member, member, process->members)
-            if (member->rank && member->rank->members->pdata[0] == member)
-                add_name(names, member->rank, process);
-        if (names->len == before)
+        EACH (struct rank, rank, process->ranks)
+            add_name(names, rank, process);
+        if (!process->ranks->len)
             add_name(names, NULL, process);
     }
     return name_culprits(names);
+}
+
+struct nw_words name_process(const struct process *process)
+{
+    g_autoptr(GPtrArray) just_it = g_ptr_array_new();
+    g_ptr_array_add(just_it, (void *)process);
+    return name_processes(just_it);
+}
+
+struct nw_words name_bytes(uint64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes / 1024;
+    size_t unit = 0;
+    for (; amount >= 1024 && unit + 1 < G_N_ELEMENTS(units); unit++)
+        amount /= 1024;
+    return words(amount < 10 && bytes ? "%.1f %s" : "%.0f %s", amount, units[unit]);
 }
 
 struct nw_words name_comm(const struct comm *comm)

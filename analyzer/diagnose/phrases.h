@@ -8,6 +8,7 @@
 struct nw_words name_rank(const struct rank *rank);
 struct nw_words name_ranks(const GPtrArray *ranks);
 struct nw_words name_members(const GPtrArray *members);
+struct nw_words name_process(const struct process *process);
 struct nw_words name_processes(const GPtrArray *processes);
 struct nw_words name_culprits(const GArray *culprits);
 
@@ -16,6 +17,9 @@ struct nw_words name_comm(const struct comm *comm);
 
 /* "call #5", "receive #2" */
 struct nw_words name_position(enum nw_lane_kind kind, uint64_t position);
+
+/* "9.2 MiB" */
+struct nw_words name_bytes(uint64_t bytes);
 
 const char *plural(uint64_t count, const char *one, const char *many);
 

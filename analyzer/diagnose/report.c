@@ -39,6 +39,8 @@ static void finding_free(void *data)
 {
     struct finding *finding = data;
     g_free(finding->summary);
+    g_free(finding->place);
+    g_ptr_array_unref(finding->suspect_hosts);
     g_array_unref(finding->culprits);
     g_ptr_array_unref(finding->evidence);
     g_ptr_array_unref(finding->fix);
@@ -74,6 +76,7 @@ struct finding *add_finding(struct report *report, enum cause cause, enum confid
         .confidence = confidence,
         .comm = comm,
         .culprits = g_array_new(false, false, sizeof(struct culprit)),
+        .suspect_hosts = g_ptr_array_new_with_free_func(g_free),
         .evidence = g_ptr_array_new_with_free_func(g_free),
         .fix = g_ptr_array_new_with_free_func(g_free),
         .ruled_out = g_ptr_array_new_with_free_func(g_free),
@@ -99,6 +102,15 @@ void say(GPtrArray *sentences, const char *format, ...)
     va_end(arguments);
 }
 
+void revise(struct finding *finding, enum cause cause, enum confidence confidence)
+{
+    finding->cause = cause;
+    finding->confidence = confidence;
+    g_array_set_size(finding->culprits, 0);
+    g_ptr_array_set_size(finding->fix, 0);
+    g_ptr_array_set_size(finding->ruled_out, 0);
+}
+
 void doubt(struct finding *finding, enum confidence at_most)
 {
     finding->confidence = MIN(finding->confidence, at_most);
@@ -108,8 +120,20 @@ void blame(struct finding *finding, const struct rank *rank)
 {
     const struct member *member = rank_member(rank, finding->comm);
     struct culprit culprit = {rank->number, member ? member->entry.rank : UNKNOWN_RANK,
-                              rank->process};
+                              rank->process, rank->process->info.pid};
     g_array_append_val(finding->culprits, culprit);
+}
+
+void blame_process(struct finding *finding, const struct process *process)
+{
+    struct culprit culprit = {UNKNOWN_RANK, UNKNOWN_RANK, process, process->info.pid};
+    EACH_ENTRY (const struct culprit, known, finding->culprits)
+        if (known->process == process)
+            return;
+    if (process->ranks->len == 1)
+        blame(finding, process->ranks->pdata[0]);
+    else
+        g_array_append_val(finding->culprits, culprit);
 }
 
 void blame_members(struct finding *finding, const GPtrArray *members)
@@ -120,7 +144,7 @@ void blame_members(struct finding *finding, const GPtrArray *members)
 
 void blame_untraced(struct finding *finding, int rank, int comm_rank)
 {
-    struct culprit culprit = {rank, comm_rank, NULL};
+    struct culprit culprit = {rank, comm_rank, NULL, 0};
     g_array_append_val(finding->culprits, culprit);
 }
 

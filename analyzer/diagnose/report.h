@@ -19,8 +19,20 @@ enum confidence {
 
 /* X(enumerator, name in reports, meaning) */
 #define CAUSES(X)                                                                           \
+    X(CAUSE_LOOPBACK_ADDRESS, "loopback-address", "a loopback address was used for another host") \
+    X(CAUSE_UNREACHABLE_ADDRESS, "unreachable-address", "no answer, or no route") \
+    X(CAUSE_NO_LISTENER, "no-listener", "refused, and nobody listens there") \
+    X(CAUSE_NAME_RESOLUTION, "name-resolution", "the peer's name does not resolve") \
+    X(CAUSE_WRONG_INTERFACE, "wrong-interface", "not an interface that the peers can reach") \
+    X(CAUSE_PORT_TAKEN, "port-taken", "the job's port belongs to somebody else") \
+    X(CAUSE_CONNECTION_RESET, "connection-reset", "a rendezvous connection was cut") \
+    X(CAUSE_SHM_FULL, "shm-full", "no room in /dev/shm") \
+    X(CAUSE_SHM_UNAVAILABLE, "shm-unavailable", "shared memory can't be made or found") \
+    X(CAUSE_RESOURCE_LIMIT, "resource-limit", "a limit of the process is too low") \
+    X(CAUSE_VERSION_MISMATCH, "version-mismatch", "NCCL versions that don't work together") \
+    X(CAUSE_SETTING_MISMATCH, "setting-mismatch", "a setting that must agree differs") \
     X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                 \
-    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined the communicator")     \
+    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined")     \
     X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")        \
     X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")          \
     X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")               \
@@ -42,7 +54,8 @@ enum cause {
 struct culprit {
     int rank;                      /* job-wide, or UNKNOWN_RANK */
     int comm_rank;                 /* in the finding's communicator, or UNKNOWN_RANK */
-    const struct process *process; /* NULL if it has no trace */
+    const struct process *process; /* NULL if it has no trace; for a stranger, one on its host */
+    unsigned pid;
 };
 
 struct finding {
@@ -51,6 +64,8 @@ struct finding {
     char *summary;
     const struct comm *comm;
     GArray *culprits;
+    char *place; /* what is at fault, where no process is */
+    GPtrArray *suspect_hosts;
     GPtrArray *evidence; /* these three hold sentences, the most useful first */
     GPtrArray *fix;
     GPtrArray *ruled_out;
@@ -85,10 +100,14 @@ struct finding *add_finding(struct report *report, enum cause cause, enum confid
 void summarize(struct finding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void say(GPtrArray *sentences, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* Gives a finding another cause, and drops its culprits and advice. */
+void revise(struct finding *finding, enum cause cause, enum confidence confidence);
+
 /* Lowers the finding's confidence to at most this. */
 void doubt(struct finding *finding, enum confidence at_most);
 
 void blame(struct finding *finding, const struct rank *rank);
+void blame_process(struct finding *finding, const struct process *process);
 void blame_members(struct finding *finding, const GPtrArray *members);
 void blame_untraced(struct finding *finding, int rank, int comm_rank);
 

@@ -1,5 +1,6 @@
 /* rank-absent and missing-at-init: the others wait for a rank that waits for nothing. */
 #include "diagnose/rules.h"
+#include "diagnose/startup.h"
 
 /* The watchdog samples twice a second, so this covers the rank's last work before the stall. */
 #define RECENTLY ((int64_t)NW_SECOND / 2)
@@ -82,6 +83,7 @@ static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
 {
     const struct process *process = rank->process;
     const struct nw_thread *in_call = thread_in_call(process);
+    const struct endpoint *peer_wait;
     int64_t judged = judged_at(graph, meeting);
     struct nw_words doing = words("was alive and outside NCCL, using no CPU in its NCCL threads");
     if (process->info.gaps & NW_GAP_NO_WATCHDOG) {
@@ -91,6 +93,12 @@ static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
         doing = words("was alive, inside %s", nw_describe_call(&in_call->args).text);
         if (!nw_ends_comm(nw_call_action(in_call->args.call)))
             doubt(finding, LIKELY);
+    } else if ((peer_wait = open_peer_wait(process))) {
+        doubt(finding, LIKELY);
+        doing = words("was alive, in %s", nw_describe_endpoint(&peer_wait->entry).text);
+    } else if (!process->threads->len) {
+        doubt(finding, LIKELY);
+        doing = words("was alive, and had made no NCCL call");
     } else if (was_launching(rank, judged - RECENTLY)) {
         doubt(finding, POSSIBLE);
         doing = words("was still launching other work, so it may only be behind");

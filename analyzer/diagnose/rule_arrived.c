@@ -2,7 +2,7 @@
  * graph. Nothing within a process can prove either. */
 #include "diagnose/rules.h"
 
-#include <string.h>
+#include "model/hosts.h"
 
 static bool spans_hosts(const struct comm *comm)
 {
@@ -10,10 +10,8 @@ static bool spans_hosts(const struct comm *comm)
     EACH (struct member, member, comm->members) {
         const struct process *process = member->process;
         /* NCCL takes ranks with different NCCL_HOSTIDs for different hosts. */
-        if (strcmp(process->info.boot_id, first->info.boot_id) != 0 ||
-            process->info.net_namespace != first->info.net_namespace ||
-            g_strcmp0(process_fact(process, "env.NCCL_HOSTID"),
-                      process_fact(first, "env.NCCL_HOSTID")))
+        if (!same_host(process, first) ||
+            g_strcmp0(process_setting(process, "NCCL_HOSTID"), process_setting(first, "NCCL_HOSTID")))
             return true;
     }
     return false;
@@ -21,7 +19,7 @@ static bool spans_hosts(const struct comm *comm)
 
 static void advise_on_network(struct finding *finding, const struct process *process)
 {
-    const char *interface = process_fact(process, "env.NCCL_SOCKET_IFNAME");
+    const char *interface = process_setting(process, "NCCL_SOCKET_IFNAME");
     say(finding->fix,
         "Check the links between the hosts%s with `ip -s link` and `ibstat`, and any "
         "firewall. Rerun with NCCL_DEBUG=INFO to see which path NCCL takes.",
@@ -33,7 +31,7 @@ static void advise_on_transport(struct finding *finding, const struct meeting *m
     const struct process *process = ((const struct member *)meeting->waiters->pdata[0])->process;
     if (spans_hosts(meeting->comm))
         advise_on_network(finding, process);
-    if (g_strcmp0(process_fact(process, "env.NCCL_P2P_DISABLE"), "1") != 0)
+    if (g_strcmp0(process_setting(process, "NCCL_P2P_DISABLE"), "1") != 0)
         say(finding->fix, "Rerun once with NCCL_P2P_DISABLE=1. If that passes, have PCIe ACS and "
                           "the IOMMU corrected on the host.");
     else

@@ -1,63 +1,10 @@
 /* nccl-error and gpu-error: the first error that the job never got past, unless a stall came
  * before it or a peer's departure explains it. */
+#include "diagnose/errors.h"
 #include "diagnose/rules.h"
 
 /* The heartbeats of processes that were killed together end within this of each other. */
 #define TOGETHER ((int64_t)NW_SECOND / 4)
-
-struct error {
-    const struct nw_incident *incident;
-    const struct process *process;
-    const struct member *member; /* NULL if it had no communicator */
-    int64_t time;
-};
-
-static bool waited_again(const struct process *process, uint64_t ns)
-{
-    EACH (struct member, member, process->members)
-        for (enum nw_wait_kind kind = NW_WAIT_HOST; kind <= NW_WAIT_GPU; kind++)
-            if (member->comm && member->entry.waits[kind].since_ns > ns &&
-                !member->entry.waits[kind].broken_ns)
-                return true;
-    return false;
-}
-
-static bool had_work_open(const struct member *member)
-{
-    return member->entry.waits[NW_WAIT_HOST].since_ns || member->entry.waits[NW_WAIT_GPU].since_ns;
-}
-
-static bool is_harmless(const struct error *error)
-{
-    const struct process *process = error->process;
-    const struct member *member = error->member;
-    enum nw_action action = nw_call_action(error->incident->args.call);
-    uint64_t time = error->incident->time_ns;
-    if (error->incident->kind == NW_INCIDENT_CUDA_ERROR)
-        return exited_cleanly(process);
-    bool was_rejection = error->incident->result == NW_NCCL_INVALID_ARGUMENT ||
-                         error->incident->result == NW_NCCL_INVALID_USAGE;
-    if (worked_after(process, time) || (was_rejection && waited_again(process, time)))
-        return true;
-    if (action == NW_LOCAL) /* libraries probe with these */
-        return process->info.ending != NW_ENDING_EXIT || exited_cleanly(process);
-    /* Ranks that have finished hang up on each other in no particular order. */
-    return (nw_ends_comm(action) || (action == NW_POLL && member && !had_work_open(member))) &&
-           (exited_cleanly(process) || (member && member->entry.teardown_ns && process->live));
-}
-
-static bool first_error_of(const struct process *process, struct error *error)
-{
-    EACH_ENTRY (const struct nw_incident, incident, process->incidents) {
-        *error = (struct error){incident, process, process_member(process, incident->comm),
-                                world_time(process, incident->time_ns)};
-        if ((incident->kind == NW_INCIDENT_NCCL_ERROR ||
-             incident->kind == NW_INCIDENT_CUDA_ERROR) &&
-            !is_harmless(error))
-            return true;
-    }
-    return false;
-}
 
 static bool is_remote(const struct error *error)
 {
@@ -115,9 +62,7 @@ static const char *result_name(unsigned result)
 static void say_error(struct finding *finding, const struct error *error)
 {
     const struct nw_incident *incident = error->incident;
-    g_autoptr(GPtrArray) just_it = g_ptr_array_new();
-    g_ptr_array_add(just_it, (void *)error->process);
-    say(finding->evidence, "%s got error %u (%s) %s %s%s%s", name_processes(just_it).text,
+    say(finding->evidence, "%s got error %u (%s) %s %s%s%s", name_process(error->process).text,
         incident->result,
         incident->kind == NW_INCIDENT_CUDA_ERROR ? "from CUDA" : result_name(incident->result),
         incident->kind == NW_INCIDENT_CUDA_ERROR ? "at or before" : "from",
@@ -129,15 +74,10 @@ static void say_error(struct finding *finding, const struct error *error)
 
 static void blame_error(struct finding *finding, const struct error *error)
 {
-    if (error->member && error->member->rank) {
+    if (error->member && error->member->rank)
         blame(finding, error->member->rank);
-        return;
-    }
-    struct culprit culprit = {error->process->launcher_rank, UNKNOWN_RANK, error->process};
-    EACH (struct member, member, error->process->members)
-        if (member->rank)
-            culprit.rank = member->rank->number;
-    g_array_append_val(finding->culprits, culprit);
+    else
+        blame_process(finding, error->process);
 }
 
 static void describe_leavers(struct finding *finding, const struct error *error,
@@ -215,8 +155,7 @@ void rule_first_error(struct report *report, struct wait_graph *graph)
     g_autoptr(GPtrArray) leavers = g_ptr_array_new();
     report->verdict = VERDICT_FAILED;
     report->failed_at = first->time;
-    EACH (struct node, node, graph->nodes) /* whoever waits now, waits because of this */
-        node->explained = true;
+    explain_everything(graph);
     find_leavers(first, leavers);
     if (leavers->len) {
         describe_leavers(finding, first, leavers);

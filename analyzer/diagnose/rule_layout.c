@@ -1,33 +1,26 @@
 /* rank-layout: NCCL's bootstrap gives up on ranks that disagree, and leaves them waiting. */
 #include "diagnose/rules.h"
 
+static int size_of(const void *member)
+{
+    return ((const struct member *)member)->entry.size;
+}
+
 static bool blame_sizes(struct finding *finding, const struct comm *comm)
 {
-    g_autoptr(GHashTable) votes = g_hash_table_new(NULL, NULL);
-    int usual = 0;
-    guint most = 0;
-    EACH (struct member, member, comm->members) {
-        void *size = GINT_TO_POINTER(member->entry.size);
-        guint count = GPOINTER_TO_UINT(g_hash_table_lookup(votes, size)) + 1;
-        g_hash_table_insert(votes, size, GUINT_TO_POINTER(count));
-        if (count > most) {
-            most = count;
-            usual = member->entry.size;
-        }
-    }
-    if (most == comm->members->len)
+    struct vote vote = count_votes(comm->members, size_of);
+    if (vote.count == comm->members->len)
         return false;
-    bool has_majority = most * 2 > comm->members->len;
     EACH (struct member, member, comm->members) {
-        if (has_majority && member->entry.size == usual)
+        if (vote.is_majority && member->entry.size == vote.value)
             continue;
         blame(finding, member->rank);
         if (finding->culprits->len <= 2)
             say(finding->evidence, "%s gave the size as %d", name_rank(member->rank).text,
                 member->entry.size);
     }
-    if (has_majority)
-        say(finding->evidence, "The other %u gave it as %d", most, usual);
+    if (vote.is_majority)
+        say(finding->evidence, "The other %u gave it as %d", vote.count, vote.value);
     summarize(finding, "the ranks disagree on the size of the communicator");
     return true;
 }

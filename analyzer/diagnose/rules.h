@@ -10,7 +10,16 @@
 
 void rule_rank_layout(struct report *report, struct wait_graph *graph);
 void rule_call_mismatch(struct report *report, struct wait_graph *graph);
+void rule_port_taken(struct report *report, struct wait_graph *graph);
+void rule_shared_memory(struct report *report, struct wait_graph *graph);
+void rule_resource_limit(struct report *report, struct wait_graph *graph);
+void rule_interface_filter(struct report *report, struct wait_graph *graph);
+void rule_name_resolution(struct report *report, struct wait_graph *graph);
+void rule_failed_connect(struct report *report, struct wait_graph *graph);
+void rule_launcher_layout(struct report *report, struct wait_graph *graph);
 void rule_first_error(struct report *report, struct wait_graph *graph);
+void rule_peer_wait(struct report *report, struct wait_graph *graph);
+void rule_connection_reset(struct report *report, struct wait_graph *graph);
 void rule_rank_gone(struct report *report, struct wait_graph *graph);
 void rule_rank_absent(struct report *report, struct wait_graph *graph);
 void rule_gpu_blocked(struct report *report, struct wait_graph *graph);
@@ -19,6 +28,10 @@ void rule_untraced(struct report *report, struct wait_graph *graph);
 void rule_all_arrived(struct report *report, struct wait_graph *graph);
 void rule_gpu_stall(struct report *report, struct wait_graph *graph);
 void rule_teardown(struct report *report, struct wait_graph *graph);
+
+/* These two find a better cause for a finding that names only a symptom. */
+void rule_disagreement(struct report *report, struct wait_graph *graph);
+void rule_fabric(struct report *report, struct wait_graph *graph);
 
 /* Roots of one kind that the same meeting waits for. */
 struct roots {

@@ -1,15 +1,9 @@
 #include "diagnose/stalls.h"
 
-#include <string.h>
+#include "model/hosts.h"
 
 #define STANDING_AFTER (NW_SECOND / 2)
 #define STALLED_AFTER (10 * NW_SECOND)
-
-bool exited_cleanly(const struct process *process)
-{
-    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 &&
-           !process->live;
-}
 
 bool worked_after(const struct process *process, uint64_t ns)
 {
@@ -25,13 +19,16 @@ bool worked_after(const struct process *process, uint64_t ns)
 
 int64_t clock_slack(const struct process *a, const struct process *b)
 {
-    return strcmp(a->info.boot_id, b->info.boot_id) == 0 ? 0 : (int64_t)NW_SECOND;
+    return same_host(a, b) ? 0 : (int64_t)NW_SECOND;
 }
 
-struct stall judge_wait(const struct member *member, enum nw_wait_kind kind)
+bool clocks_comparable(const struct process *a, const struct process *b)
 {
-    const struct nw_wait *wait = &member->entry.waits[kind];
-    const struct process *process = member->process;
+    return same_host(a, b) || (a->clock_aligned && b->clock_aligned);
+}
+
+static struct stall judge(const struct process *process, const struct nw_wait *wait)
+{
     struct stall stall = {.failed_at = NEVER, .left_at = NEVER};
     /* A job may abort a communicator and carry on with another. */
     if (!wait->since_ns || (wait->broken_ns && worked_after(process, wait->broken_ns)))
@@ -59,20 +56,77 @@ struct stall judge_wait(const struct member *member, enum nw_wait_kind kind)
     return stall;
 }
 
+struct stall judge_wait(const struct member *member, enum nw_wait_kind kind)
+{
+    return judge(member->process, &member->entry.waits[kind]);
+}
+
+bool moved_on_from(const struct endpoint *endpoint, uint64_t ns)
+{
+    const struct process *process = endpoint->process;
+    if (process->info.started_up_ns > ns || worked_after(process, ns) ||
+        process->info.traffic_ns > ns + NW_SECOND)
+        return true;
+    /* gloo and NCCL dial several peers at once, so one of them answering says nothing. */
+    if (endpoint->entry.kind == NW_ENDPOINT_CONNECT && !is_store_client(endpoint))
+        return false;
+    EACH_ENTRY (const struct endpoint, later, process->endpoints) {
+        bool found_a_port = endpoint->entry.kind != NW_ENDPOINT_CONNECT && later->entry.kind == NW_ENDPOINT_LISTEN;
+        /* Whoever loses the race to host a store becomes its client; a stranger's is no use. */
+        bool got_through = later->rendezvous && later->entry.kind == NW_ENDPOINT_CONNECT &&
+                           (endpoint->entry.kind != NW_ENDPOINT_LISTEN || is_listening(later->counterpart));
+        if (later->entry.succeeded_ns > ns && (found_a_port || got_through))
+            return true;
+    }
+    return false;
+}
+
+struct stall judge_endpoint(const struct endpoint *endpoint)
+{
+    const struct process *process = endpoint->process;
+    const struct nw_wait *wait = &endpoint->entry.wait;
+    struct stall stall = judge(process, wait);
+    bool paused = wait->flags & NW_WAIT_POLLED;
+    if (exited_cleanly(process) || (paused && moved_on_from(endpoint, wait->seen_ns)))
+        return (struct stall){.failed_at = NEVER, .left_at = NEVER};
+    bool is_background = endpoint->entry.origin == NW_ORIGIN_NCCL && stall.gravity < EXPIRED;
+    if (wait->flags & NW_WAIT_NO_DEADLINE || is_background) {
+        stall.gravity = MIN(stall.gravity, STANDING);
+        stall.failed_at = NEVER;
+    }
+    return stall;
+}
+
+bool was_stalled(const struct process *process)
+{
+    EACH (struct member, member, process->members)
+        for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
+            if (judge_wait(member, kind).gravity >= STALLED)
+                return true;
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+        if (judge_endpoint(endpoint).gravity >= STALLED)
+            return true;
+    return false;
+}
+
+static void add_to(struct timeline *timeline, struct stall stall)
+{
+    if (stall.gravity < STALLED)
+        return;
+    timeline->first_stall = MIN(timeline->first_stall, stall.failed_at);
+    timeline->first_departure = MIN(timeline->first_departure, stall.left_at);
+    timeline->longest_ns = MAX(timeline->longest_ns, stall.waited_ns);
+}
+
 struct timeline world_timeline(const struct world *world)
 {
     struct timeline timeline = {NEVER, NEVER, 0};
     EACH (struct process, process, world->processes) {
-        EACH (struct member, member, process->members) {
-            for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++) {
-                struct stall stall = judge_wait(member, kind);
-                if (stall.gravity < STALLED)
-                    continue;
-                timeline.first_stall = MIN(timeline.first_stall, stall.failed_at);
-                timeline.first_departure = MIN(timeline.first_departure, stall.left_at);
-                timeline.longest_ns = MAX(timeline.longest_ns, stall.waited_ns);
-            }
-        }
+        EACH (struct member, member, process->members)
+            for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
+                add_to(&timeline, judge_wait(member, kind));
+        EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+            add_to(&timeline, judge_endpoint(endpoint));
     }
     return timeline;
 }

@@ -24,6 +24,11 @@ struct stall {
 };
 
 struct stall judge_wait(const struct member *member, enum nw_wait_kind kind);
+struct stall judge_endpoint(const struct endpoint *endpoint);
+bool was_stalled(const struct process *process);
+
+/* Whether its process got further by another way, after this time of its own. */
+bool moved_on_from(const struct endpoint *endpoint, uint64_t ns);
 
 /* Once a stalled rank leaves, the launcher kills the others, and what follows is no evidence. */
 struct timeline {
@@ -40,6 +45,7 @@ bool worked_after(const struct process *process, uint64_t ns);
 /* How far apart two of the world's times must be for their order to mean anything. */
 int64_t clock_slack(const struct process *a, const struct process *b);
 
-bool exited_cleanly(const struct process *process);
+/* False across hosts until a communicator has tied their clocks together. */
+bool clocks_comparable(const struct process *a, const struct process *b);
 
 #endif

@@ -53,9 +53,8 @@ static enum gravity gpu_holdup(const struct rank *rank)
 /* One thread may drive several GPUs, and then it is stuck on all of them at once. */
 static void link_sibling_meetings(struct wait_graph *graph, struct node *node)
 {
-    EACH (struct member, member, node->rank->process->members) {
-        struct rank *sibling = member->rank;
-        if (!sibling || sibling == node->rank || sibling->members->pdata[0] != member)
+    EACH (struct rank, sibling, node->rank->process->ranks) {
+        if (sibling == node->rank)
             continue;
         EACH (struct node, meeting, graph->meetings_of_rank[sibling->index])
             if (!g_ptr_array_find(node->awaited_by, meeting, NULL))
@@ -191,4 +190,10 @@ void settle_meeting(struct node *node)
     explain(node, NULL);
     EACH (struct node, awaited, node->awaits)
         explain(awaited, NULL);
+}
+
+void explain_everything(struct wait_graph *graph)
+{
+    EACH (struct node, node, graph->nodes)
+        node->explained = true;
 }

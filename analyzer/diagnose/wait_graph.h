@@ -63,6 +63,9 @@ static inline bool is_open_root(const struct node *node)
 /* Marks the node and all that waits on it. Adds the waiting ranks to `victims`, if given. */
 void explain(struct node *node, GHashTable *victims);
 
+/* After a failure that ends the job, whoever still waits, waits because of that. */
+void explain_everything(struct wait_graph *graph);
+
 /* For a meeting that is itself at fault: those that it waits for are not roots on its account. */
 void settle_meeting(struct node *node);
 

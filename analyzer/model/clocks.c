@@ -1,7 +1,5 @@
 /* Puts a world's processes on one time line, without trusting their hosts' clocks to agree. */
-#include <string.h>
-
-#include "model/model.h"
+#include "model/hosts.h"
 
 /* Keeps sums and differences of times from overflowing, whatever a file holds. */
 #define TIME_LIMIT (INT64_MAX / 4)
@@ -21,8 +19,7 @@ static bool share_a_clock(const struct process *a, const struct process *b)
 {
     /* Time namespaces give one boot several clocks; the wall clock exposes that. */
     uint64_t apart = (uint64_t)a->info.wall_offset_ns - (uint64_t)b->info.wall_offset_ns;
-    return a->info.boot_id[0] && strcmp(a->info.boot_id, b->info.boot_id) == 0 &&
-           apart + NW_SECOND < 2 * NW_SECOND;
+    return same_host(a, b) && apart + NW_SECOND < 2 * NW_SECOND;
 }
 
 /* A blocking init returns on all its ranks at about the same moment. */
@@ -50,6 +47,11 @@ void align_clocks(struct world *world)
     g_autoptr(GHashTable) used = g_hash_table_new(NULL, NULL);
     GQueue aligned = G_QUEUE_INIT;
     struct process *process = world->processes->pdata[0];
+    if (world->comms->len) {
+        const struct comm *first = world->comms->pdata[0];
+        process = ((struct member *)first->members->pdata[0])->process;
+    }
+    const struct process *origin = process;
     process->clock_aligned = true;
     for (; process; process = g_queue_pop_head(&aligned)) {
         EACH (struct member, reference, process->members) {
@@ -58,6 +60,12 @@ void align_clocks(struct world *world)
             EACH (struct member, member, reference->comm->members)
                 if (!member->process->clock_aligned && align_with(member, reference))
                     g_queue_push_tail(&aligned, member->process);
+        }
+    }
+    EACH (struct process, other, world->processes) {
+        if (!other->clock_aligned && share_a_clock(other, origin)) {
+            other->shift = origin->shift;
+            other->clock_aligned = true;
         }
     }
 }

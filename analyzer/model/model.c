@@ -64,7 +64,7 @@ static struct process *leader(struct process *process)
     return process->linked ? process->linked : process;
 }
 
-static void link_processes(struct process *a, struct process *b)
+void link_processes(struct process *a, struct process *b)
 {
     if (leader(a) != leader(b))
         leader(b)->linked = leader(a);
@@ -121,6 +121,7 @@ void model_link(struct model *model)
     EACH (struct process, process, model->processes)
         process->live = process_liveness(process) == RUNNING;
     join_comms(model);
+    link_rendezvous(model);
     EACH (struct comm, comm, model->comms)
         EACH (struct member, member, comm->members)
             link_processes(((struct member *)comm->members->pdata[0])->process, member->process);

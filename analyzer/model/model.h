@@ -8,17 +8,30 @@
 #define UNKNOWN_RANK (-1)
 #define MOST_RANKS (1 << 20)
 
+struct endpoint {
+    struct nw_endpoint entry;
+    struct process *process;
+    /* For a connect or a failed lookup, the listener that it was probably meant for, which it may
+     * never have reached. For a segment that was not found, its creator. */
+    struct endpoint *counterpart;
+    bool rendezvous; /* by the shim's word, or because a job process bound its port */
+};
+
 struct process {
     char *path;
     struct nw_process info;
     GPtrArray *facts; /* key, value, key, value... */
     GArray *incidents;
     GArray *threads;
+    GArray *endpoints;
     GPtrArray *members; /* owned */
+    GPtrArray *ranks;
     bool cut;
 
     int launcher_rank;
     int launcher_size;
+    struct process *parent; /* if it has a trace */
+    bool starts_ranks;
     bool live;
     int64_t shift; /* turns its times into the world's */
     bool clock_aligned;
@@ -26,7 +39,7 @@ struct process {
     struct world *world;
 };
 
-/* One GPU of one process. */
+/* One GPU of one process, or a process that has come to the rendezvous and has no GPU yet. */
 struct rank {
     struct process *process;
     int device;
@@ -96,6 +109,12 @@ void model_free(struct model *model);
 struct process *process_new(const char *path, const struct trace *trace);
 void process_free(void *process);
 const char *process_fact(const struct process *process, const char *key);
+
+/* A variable's value as the job saw it: from the environment, else from NCCL's files. */
+const char *process_setting(const struct process *process, const char *name);
+bool process_uses(const struct process *process, const char *platform);
+bool is_bystander(const struct process *process);
+bool exited_cleanly(const struct process *process);
 struct member *process_member(const struct process *process, uint32_t comm_id);
 
 /* In the world's time, which is comparable across processes. */
@@ -116,7 +135,9 @@ struct member *rank_member(const struct rank *rank, const struct comm *comm);
 bool comm_has_job_ranks(const struct comm *comm, const struct world *world);
 
 /* The steps of model_link(). */
+void link_processes(struct process *a, struct process *b);
 void join_comms(struct model *model);
+void link_rendezvous(struct model *model);
 void assign_ranks(struct world *world);
 void align_clocks(struct world *world);
 

@@ -30,6 +30,38 @@ const char *process_fact(const struct process *process, const char *key)
     return NULL;
 }
 
+const char *process_setting(const struct process *process, const char *name)
+{
+    const char *value = process_fact(process, words("env.%s", name).text);
+    return value ? value : process_fact(process, words("conf.%s", name).text);
+}
+
+bool process_uses(const struct process *process, const char *platform)
+{
+    const char *platforms = process_fact(process, "platforms");
+    return platforms && strstr(platforms, platform);
+}
+
+bool is_bystander(const struct process *process)
+{
+    return process->info.flags & NW_PROCESS_BYSTANDER;
+}
+
+bool exited_cleanly(const struct process *process)
+{
+    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 && !process->live;
+}
+
+static void read_endpoints(struct process *process, const GArray *entries)
+{
+    process->endpoints = g_array_sized_new(false, false, sizeof(struct endpoint), entries->len);
+    EACH_ENTRY (const struct nw_endpoint, entry, entries) {
+        struct endpoint endpoint = {*entry, process, NULL, entry->flags & NW_ENDPOINT_RENDEZVOUS};
+        if (entry->id)
+            g_array_append_val(process->endpoints, endpoint);
+    }
+}
+
 static int number_fact(const struct process *process, const char *key)
 {
     const char *text = process_fact(process, key);
@@ -226,6 +258,8 @@ struct process *process_new(const char *path, const struct trace *trace)
     process->members = g_ptr_array_new_with_free_func(member_free);
     read_facts(process, trace->sections[NW_SECTION_FACTS]);
     read_launcher_rank(process);
+    read_endpoints(process, trace->sections[NW_SECTION_ENDPOINTS]);
+    process->ranks = g_ptr_array_new();
 
     EACH_ENTRY (const struct nw_comm, entry, trace->sections[NW_SECTION_COMMS])
         if (entry->id)
@@ -251,6 +285,8 @@ void process_free(void *data)
     g_ptr_array_unref(process->facts);
     g_array_unref(process->incidents);
     g_array_unref(process->threads);
+    g_array_unref(process->endpoints);
+    g_ptr_array_unref(process->ranks);
     g_ptr_array_unref(process->members);
     g_free(process);
 }

@@ -1,5 +1,5 @@
 /* Gives a world its ranks, and their job-wide numbers. */
-#include "model/model.h"
+#include "model/hosts.h"
 
 static void rank_free(void *data)
 {
@@ -8,36 +8,59 @@ static void rank_free(void *data)
     g_free(rank);
 }
 
+static struct rank *add_rank(struct process *process, int device)
+{
+    GPtrArray *all = process->world->ranks;
+    struct rank *rank = g_new(struct rank, 1);
+    *rank = (struct rank){process, device, UNKNOWN_RANK, all->len, g_ptr_array_new()};
+    g_ptr_array_add(all, rank);
+    g_ptr_array_add(process->ranks, rank);
+    return rank;
+}
+
 /* A member whose GPU is unknown belongs to the process's first rank. */
-static struct rank *rank_for(struct world *world, guint first, struct member *member)
+static struct rank *rank_for(struct member *member)
 {
     int device = member->entry.device;
-    for (guint i = first; i < world->ranks->len; i++) {
-        struct rank *rank = world->ranks->pdata[i];
+    EACH (struct rank, rank, member->process->ranks) {
         if (rank->device < 0)
             rank->device = device;
         if (rank->device == device || device < 0)
             return rank;
     }
-    if (!member->comm)
-        return NULL; /* a GPU that only runs graphs is no rank */
-    struct rank *rank = g_new(struct rank, 1);
-    *rank =
-        (struct rank){member->process, device, UNKNOWN_RANK, world->ranks->len, g_ptr_array_new()};
-    g_ptr_array_add(world->ranks, rank);
-    return rank;
+    return member->comm ? add_rank(member->process, device) : NULL; /* graphs alone make no rank */
+}
+
+static bool dials_a_store(const struct process *process)
+{
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+        if (is_store_client(endpoint))
+            return true;
+    return false;
+}
+
+/* Launchers and helpers come to the store too, and inherit a RANK without being ranks. */
+static bool is_rank_to_be(const struct process *process, bool world_has_comms)
+{
+    if (is_bystander(process) || process->starts_ranks || process_uses(process, "launcher"))
+        return false;
+    if (process->launcher_rank < 0)
+        return !world_has_comms && dials_a_store(process);
+    const struct process *parent = process->parent;
+    return !parent || parent->launcher_rank != process->launcher_rank || !parent->members->len;
 }
 
 static void create_ranks(struct world *world)
 {
     world->ranks = g_ptr_array_new_with_free_func(rank_free);
     EACH (struct process, process, world->processes) {
-        guint first = world->ranks->len;
         EACH (struct member, member, process->members) {
-            member->rank = rank_for(world, first, member);
+            member->rank = rank_for(member);
             if (member->rank)
                 g_ptr_array_add(member->rank->members, member);
         }
+        if (!process->ranks->len && is_rank_to_be(process, world->comms->len))
+            add_rank(process, -1);
     }
 }
 
@@ -52,12 +75,22 @@ static struct comm *widest_comm(const struct world *world)
 }
 
 /* Workers can inherit one RANK from a launcher, and then it says nothing. */
-static bool launcher_ranks_differ(const struct world *world)
+static bool launcher_ranks_are_real(const struct world *world)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    EACH (struct rank, rank, world->ranks)
-        if (rank->process->launcher_rank < 0 ||
-            !g_hash_table_add(seen, GINT_TO_POINTER(rank->process->launcher_rank)))
+    EACH (struct rank, rank, world->ranks) {
+        if (rank->process->launcher_rank < 0 || rank->process->ranks->len > 1)
+            return false;
+        g_hash_table_add(seen, GINT_TO_POINTER(rank->process->launcher_rank));
+    }
+    return g_hash_table_size(seen) > 1 || world->ranks->len == 1;
+}
+
+/* Whether the ranks outside the communicator can go by their launcher's numbers. */
+static bool agrees_with_launcher(const struct comm *comm)
+{
+    EACH (struct member, member, comm->members)
+        if (member->entry.rank != member->process->launcher_rank)
             return false;
     return true;
 }
@@ -66,14 +99,20 @@ void assign_ranks(struct world *world)
 {
     create_ranks(world);
     struct comm *widest = widest_comm(world);
+    bool real = launcher_ranks_are_real(world);
+    bool has_store = false;
     int launcher_size = 0;
-    EACH (struct rank, rank, world->ranks)
+    EACH (struct rank, rank, world->ranks) {
         launcher_size = MAX(launcher_size, rank->process->launcher_size);
+        has_store |= dials_a_store(rank->process);
+    }
     world->ranks_expected = MAX(widest ? widest->size : 0, (int)world->ranks->len);
+    if (real && has_store)
+        world->ranks_expected = MAX(world->ranks_expected, launcher_size);
 
     /* A subgroup's ranks are not the job's, so it serves only where nothing else does. */
     bool spans_job = widest && widest->size >= MAX(world->ranks_expected, launcher_size);
-    if (!spans_job && launcher_ranks_differ(world)) {
+    if (real && (!spans_job || agrees_with_launcher(widest))) {
         EACH (struct rank, rank, world->ranks)
             rank->number = rank->process->launcher_rank;
     } else if (widest) {

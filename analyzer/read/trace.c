@@ -22,6 +22,7 @@ static const struct {
     [NW_SECTION_SETUP] = {sizeof(struct nw_op), 96, true},
     [NW_SECTION_GRAPHS] = {sizeof(struct nw_graph_run), 40, true},
     [NW_SECTION_OPS] = {sizeof(struct nw_op), 96, true},
+    [NW_SECTION_ENDPOINTS] = {sizeof(struct nw_endpoint), 416, false},
 };
 
 #define FAIL(error, problem, ...) \
@@ -123,6 +124,10 @@ static void tidy_strings(struct trace *trace)
         tidy_text(comm->name, sizeof comm->name);
     EACH_ENTRY (struct nw_incident, incident, trace->sections[NW_SECTION_INCIDENTS])
         tidy_text(incident->text, sizeof incident->text);
+    EACH_ENTRY (struct nw_endpoint, endpoint, trace->sections[NW_SECTION_ENDPOINTS]) {
+        tidy_text(endpoint->name, sizeof endpoint->name);
+        tidy_text(endpoint->library, sizeof endpoint->library);
+    }
 }
 
 static bool read_sections(int fd, uint64_t file_size, struct trace *trace, GError **error)

@@ -32,7 +32,7 @@ static json_object *culprits(const GArray *list)
         json_object_object_add(object, "comm_rank", rank(culprit->comm_rank));
         json_object_object_add(object, "host", process ? text(process->info.host) : NULL);
         json_object_object_add(object, "pid",
-                               process ? json_object_new_int64(process->info.pid) : NULL);
+                               process ? json_object_new_int64(culprit->pid) : NULL);
         json_object_array_add(array, object);
     }
     return array;
@@ -57,6 +57,15 @@ static json_object *findings(const GPtrArray *list)
     return array;
 }
 
+static json_object *suspect_hosts(const GPtrArray *findings)
+{
+    json_object *array = json_object_new_array();
+    EACH (struct finding, finding, findings)
+        EACH (char, host, finding->suspect_hosts)
+            json_object_array_add(array, text(host));
+    return array;
+}
+
 void render_json(const struct report *report, GString *out)
 {
     const struct world *world = report->world;
@@ -76,7 +85,7 @@ void render_json(const struct report *report, GString *out)
     json_object_object_add(root, "summary", text(report_summary(report)));
     json_object_object_add(root, "world", about);
     json_object_object_add(root, "findings", findings(report->findings));
-    json_object_object_add(root, "suspect_hosts", json_object_new_array());
+    json_object_object_add(root, "suspect_hosts", suspect_hosts(report->findings));
     json_object_object_add(root, "notes", sentences(report->notes));
     json_object_object_add(root, "coverage", coverage);
     g_string_append_printf(

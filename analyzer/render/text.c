@@ -26,7 +26,7 @@ static void add_culprits(struct screen *screen, const struct finding *finding)
 {
     const GArray *culprits = finding->culprits;
     if (!culprits->len)
-        screen_add(screen, ESSENTIAL, "Culprit", "no single rank");
+        screen_add(screen, ESSENTIAL, "Culprit", "%s", finding->place ? finding->place : "no single rank");
     if (culprits->len > CULPRITS_SHOWN)
         screen_add(screen, ESSENTIAL, "Culprit",
                    "%s (%u in all), such as:", name_culprits(culprits).text, culprits->len);
@@ -40,7 +40,7 @@ static void add_culprits(struct screen *screen, const struct finding *finding)
             g_string_append_printf(text, "rank %d of its communicator, ", culprit->comm_rank);
         if (culprit->process)
             g_string_append_printf(text, "host %s, pid %u", culprit->process->info.host,
-                                   culprit->process->info.pid);
+                                   culprit->pid);
         else
             g_string_append(text, "which has no trace");
         screen_add(screen, i ? IMPORTANT : ESSENTIAL, "Culprit", "%s", text->str);

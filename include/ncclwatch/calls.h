@@ -40,6 +40,7 @@ enum nw_action {
     NW_REVOKE,
     NW_POLL,
     NW_LOCAL, /* waits for no peer */
+    NW_SYSTEM, /* libc's */
 };
 
 // clang-format off
@@ -187,12 +188,21 @@ enum nw_action {
         (nw_nccl_comm comm, void *window, void **pointer), (comm, window, pointer), \
         (.handle = comm))
 
+/* X(id, name) for libc's calls. Each stands for its 64-bit and other variants too. */
+#define NW_SYSTEM_CALLS(X) \
+    X(129, getaddrinfo) X(130, gethostbyname) X(131, socket) X(132, bind) X(133, listen) \
+    X(134, accept) X(135, connect) X(136, recv) X(137, pthread_cond_timedwait) X(138, shm_open) \
+    X(139, mkstemp) X(140, open) X(141, fallocate) X(142, posix_fallocate) X(143, ftruncate) \
+    X(144, unlink) X(145, pthread_create)
+
 // clang-format on
 
 enum {
 #define NW_CALL_ID(id, name, ...) NW_ID_##name = (id),
-    NW_NCCL_CALLS(NW_CALL_ID)
+#define NW_SYSTEM_CALL_ID(id, name) NW_ID_##name = (id),
+    NW_NCCL_CALLS(NW_CALL_ID) NW_SYSTEM_CALLS(NW_SYSTEM_CALL_ID)
 #undef NW_CALL_ID
+#undef NW_SYSTEM_CALL_ID
     /* NCCL's calls have ids below this one. */
     NW_ID_cuGraphLaunch = 128,
 };
@@ -203,17 +213,19 @@ static inline enum nw_action nw_call_action(unsigned call)
     static const uint8_t actions[] = {[NW_ID_cuGraphLaunch] = NW_GRAPH_LAUNCH,
                                       NW_NCCL_CALLS(NW_CALL_ACTION)};
 #undef NW_CALL_ACTION
-    return call < sizeof actions ? (enum nw_action)actions[call] : NW_NO_ACTION;
+    return call < sizeof actions ? (enum nw_action)actions[call] : NW_SYSTEM;
 }
 
 /* NULL for an id that this release doesn't know. */
 static inline const char *nw_call_name(unsigned call)
 {
 #define NW_CALL_NAME(id, name, ...) [id] = #name,
+#define NW_SYSTEM_CALL_NAME(id, name) [id] = #name,
     static const char *const names[] = {[NW_ID_cuGraphLaunch] = "cuGraphLaunch",
-                                        NW_NCCL_CALLS(NW_CALL_NAME)};
+                                        NW_NCCL_CALLS(NW_CALL_NAME) NW_SYSTEM_CALLS(NW_SYSTEM_CALL_NAME)};
 #undef NW_CALL_NAME
-    return call <= NW_ID_cuGraphLaunch ? names[call] : NULL;
+#undef NW_SYSTEM_CALL_NAME
+    return call < sizeof names / sizeof *names ? names[call] : NULL;
 }
 
 static inline bool nw_is_collective(enum nw_action action)

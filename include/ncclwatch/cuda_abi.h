@@ -10,6 +10,7 @@ typedef struct CUstream_st *nw_stream;
 typedef struct CUevent_st *nw_event;
 typedef struct CUctx_st *nw_context;
 typedef struct CUgraph_st *nw_graph;
+struct CUuuid_st; /* 16 bytes */
 typedef struct CUgraphNode_st *nw_graph_node;
 
 enum {
@@ -36,7 +37,7 @@ typedef struct {
 } nw_graph_node_params;
 
 /* The driver functions that the shim calls: X(field, symbol, parameters). All exist since CUDA
- * 11.0, except capture_info (11.3), without which NCCL can't be captured either. */
+ * 11.0, except capture_info (11.3, as NCCL's own capture needs) and device_uuid (11.4). */
 #define NW_CUDA_FUNCTIONS(X)                                                             \
     X(event_create, cuEventCreate, (nw_event *, unsigned))                               \
     X(event_record, cuEventRecord, (nw_event, nw_stream))                                \
@@ -49,6 +50,8 @@ typedef struct {
     X(stream_context, cuStreamGetCtx, (nw_stream, nw_context *))                         \
     X(current_context, cuCtxGetCurrent, (nw_context *))                                  \
     X(current_device, cuCtxGetDevice, (int *))                                           \
+    X(device_uuid, cuDeviceGetUuid_v2, (struct CUuuid_st *, int)) \
+    X(device_bus_id, cuDeviceGetPCIBusId, (char *, int, int)) \
     X(push_context, cuCtxPushCurrent_v2, (nw_context))                                   \
     X(pop_context, cuCtxPopCurrent_v2, (nw_context *))                                   \
     X(primary_state, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))               \

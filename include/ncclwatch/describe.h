@@ -3,8 +3,12 @@
 #ifndef NCCLWATCH_DESCRIBE_H
 #define NCCLWATCH_DESCRIBE_H
 
+#include <arpa/inet.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <netdb.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "ncclwatch/digest.h"
 
@@ -76,6 +80,84 @@ static inline struct nw_words nw_describe_call(const struct nw_args *args)
                  args->count, args->count == 1 ? "" : "s");
     else
         snprintf(words.text, sizeof words.text, "%s", name);
+    return words;
+}
+
+static inline bool nw_is_ipv4(const struct nw_address *address)
+{
+    return memcmp(address->bytes, (const uint8_t[12]){[10] = 0xff, 0xff}, 12) == 0;
+}
+
+static inline struct nw_words nw_describe_ip(const struct nw_address *address)
+{
+    struct nw_words words = {""};
+    bool ipv4 = nw_is_ipv4(address);
+    inet_ntop(ipv4 ? AF_INET : AF_INET6, address->bytes + (ipv4 ? 12 : 0), words.text, sizeof words.text);
+    return words;
+}
+
+/* "10.0.0.5:29500", "[::1]:29500" */
+static inline struct nw_words nw_describe_address(const struct nw_address *address)
+{
+    struct nw_words words;
+    snprintf(words.text, sizeof words.text, nw_is_ipv4(address) ? "%.46s:%u" : "[%.46s]:%u",
+             nw_describe_ip(address).text, address->port);
+    return words;
+}
+
+/* Not strerror, which may allocate and follows the job's locale. */
+static inline struct nw_words nw_describe_error(int error)
+{
+    static const struct {
+        int error;
+        const char *text;
+    } known[] = {
+        {EACCES, "Permission denied"},
+        {EADDRINUSE, "Address already in use"},
+        {EADDRNOTAVAIL, "Cannot assign requested address"},
+        {EAGAIN, "Resource temporarily unavailable"},
+        {ECONNREFUSED, "Connection refused"},
+        {ECONNRESET, "Connection reset by peer"},
+        {EHOSTUNREACH, "No route to host"},
+        {EMFILE, "Too many open files"},
+        {ENETUNREACH, "Network is unreachable"},
+        {ENFILE, "Too many open files in system"},
+        {ENOENT, "No such file or directory"},
+        {ENOSPC, "No space left on device"},
+        {ENOTCONN, "failed, and the job did not ask why"},
+        {EPERM, "Operation not permitted"},
+        {EPIPE, "Broken pipe"},
+        {EROFS, "Read-only file system"},
+        {ETIMEDOUT, "no answer"},
+        {EAI_AGAIN, "Temporary failure in name resolution"},
+        {EAI_NONAME, "Name or service not known"},
+    };
+    struct nw_words words;
+    snprintf(words.text, sizeof words.text, "error %d", error);
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (known[i].error == error)
+            snprintf(words.text, sizeof words.text, "%s", known[i].text);
+    return words;
+}
+
+/* What an endpoint's wait is for: "connect to 10.0.0.5:29500". */
+static inline struct nw_words nw_describe_endpoint(const struct nw_endpoint *endpoint)
+{
+    struct nw_words words;
+    struct nw_words address = nw_describe_address(&endpoint->address);
+    const char *call = nw_call_name(endpoint->call) ? nw_call_name(endpoint->call) : "a call";
+    if (endpoint->kind == NW_ENDPOINT_LOOKUP)
+        snprintf(words.text, sizeof words.text, "the lookup of \"%.96s\"", endpoint->name);
+    else if (endpoint->kind == NW_ENDPOINT_SEGMENT)
+        snprintf(words.text, sizeof words.text, "%.16s of /dev/shm/%.96s", call, endpoint->name);
+    else if (endpoint->kind == NW_ENDPOINT_WAITER && endpoint->origin == NW_ORIGIN_GLOO)
+        snprintf(words.text, sizeof words.text, "a gloo wait for its peers");
+    else if (endpoint->kind == NW_ENDPOINT_WAITER)
+        snprintf(words.text, sizeof words.text, "a wait on the store at %.60s", address.text);
+    else if (endpoint->address.family)
+        snprintf(words.text, sizeof words.text, "%.16s to %.60s", call, address.text);
+    else
+        snprintf(words.text, sizeof words.text, "%s", call);
     return words;
 }
 

@@ -24,6 +24,7 @@ enum nw_section_kind {
     NW_SECTION_SETUP = 7,     /* log of nw_op: calls that make and end communicators */
     NW_SECTION_GRAPHS = 8,    /* log of nw_graph_run */
     NW_SECTION_OPS = 9,       /* log of nw_op: all other calls */
+    NW_SECTION_ENDPOINTS = 10, /* table of nw_endpoint */
     NW_SECTION_LIMIT,
 };
 
@@ -55,6 +56,8 @@ enum nw_deadline {
     NW_DEADLINE_COLLECTIVE,
     NW_DEADLINE_P2P,
     NW_DEADLINE_OTHER,
+    NW_DEADLINE_CONNECT,
+    NW_DEADLINE_SHM,
     NW_DEADLINE_COUNT,
 };
 
@@ -74,6 +77,11 @@ enum nw_gap {
     NW_GAP_DRIVER_HOOKS = 1 << 5, /* more driver entry points than hooks */
 };
 
+enum nw_process_flag {
+    NW_PROCESS_BYSTANDER = 1 << 0, /* no rendezvous and no NCCL call yet, so no heartbeat either */
+    NW_PROCESS_FORKED = 1 << 1,    /* with no exec since */
+};
+
 struct nw_process {
     uint32_t pid;
     uint32_t parent_pid;
@@ -91,6 +99,10 @@ struct nw_process {
     uint32_t gaps;
     uint32_t comms_evicted; /* ended communicators whose entries were reused */
     uint64_t deadlines_ns[8];
+    uint64_t traffic_ns;     /* when gloo last moved data */
+    uint64_t started_up_ns;  /* its first communicator was ready, or its first gloo wait ended */
+    uint32_t flags;
+    uint32_t forks;
 };
 
 /* A call's arguments. */
@@ -148,6 +160,7 @@ enum nw_wait_flag {
     NW_WAIT_QUEUED = 1 << 1,          /* the stream has not reached the launch */
     NW_WAIT_SEVERAL_STREAMS = 1 << 2, /* only one of the launch's streams is watched */
     NW_WAIT_FRONT_LOST = 1 << 3,      /* earlier launches may be unfinished too */
+    NW_WAIT_NO_DEADLINE = 1 << 4,
 };
 
 struct nw_wait {
@@ -220,6 +233,76 @@ struct nw_comm {
     struct nw_lane setup_lane;
     struct nw_wait waits[NW_WAIT_COUNT];
     uint64_t checkpoints[NW_CHECKPOINTS]; /* the collective lane's digest at position 2^i */
+};
+
+/* IPv4 is kept in its IPv6-mapped form. */
+struct nw_address {
+    uint8_t bytes[16];
+    uint16_t port;
+    uint16_t family; /* AF_INET or AF_INET6, as the job gave it; 0: none */
+};
+
+enum nw_endpoint_kind {
+    NW_ENDPOINT_LOOKUP = 1,  /* of `name`; `address` is the first answer, and the port asked for */
+    NW_ENDPOINT_LISTEN = 2,  /* on `address`; `other` is the last peer accepted */
+    NW_ENDPOINT_CONNECT = 3, /* to `address`; `other` is this end of the last connection */
+    NW_ENDPOINT_SEGMENT = 4, /* `name` under /dev/shm */
+    NW_ENDPOINT_LIMIT = 5,   /* `call` ran out of descriptors or threads */
+    NW_ENDPOINT_WAITER = 6,  /* one thread's waits on the store at `address`, or in gloo */
+};
+
+enum nw_origin {
+    NW_ORIGIN_OTHER = 0,
+    NW_ORIGIN_NCCL = 1,
+    NW_ORIGIN_TORCH = 2,
+    NW_ORIGIN_GLOO = 3,
+    NW_ORIGIN_XLA = 4,
+};
+
+enum nw_endpoint_flag {
+    NW_ENDPOINT_RENDEZVOUS = 1 << 0,
+    NW_ENDPOINT_PENDING = 1 << 1,    /* the last attempt has no outcome yet */
+    NW_ENDPOINT_SUPERSEDED = 1 << 2, /* another address of the same port answered since */
+    NW_ENDPOINT_LISTENING = 1 << 3,  /* listen() followed the bind */
+    NW_ENDPOINT_CREATOR = 1 << 4,    /* of a segment, rather than one that attaches */
+    NW_ENDPOINT_SPARSE = 1 << 5,     /* sized without being allocated */
+};
+
+/* Something that the job reaches for through libc. Attempts at the same thing share an entry. */
+struct nw_endpoint {
+    uint32_t id; /* counts up within the process; 0: free */
+    uint8_t kind;
+    uint8_t origin;
+    uint16_t call; /* the last one that failed, else the first */
+    uint32_t flags;
+    int32_t error; /* of the last failure: errno, or a negative EAI_ code */
+    uint32_t attempts;
+    uint32_t successes;
+    uint32_t accepted;
+    uint32_t cuts;     /* connections that the other end closed or reset */
+    int32_t cut_error; /* 0 for a plain close */
+    uint32_t tid;      /* of the last attempt */
+    struct nw_address address;
+    struct nw_address other;
+    uint64_t first_ns;
+    uint64_t failed_ns;
+    uint64_t succeeded_ns;
+    uint64_t accepted_ns;
+    uint64_t cut_ns;
+    uint64_t closed_ns;  /* of a listener; for a segment, its unlink */
+    uint64_t data_calls; /* these three are not exact: threads may race on them */
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t size; /* of a segment. The next four describe its mount at that moment */
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    uint64_t older_bytes; /* in files older than this process; counted only when room is short */
+    uint64_t device;
+    uint32_t owner_pid; /* of a contested port, whose program is in `name` */
+    uint32_t owner_uid;
+    char name[96];
+    char library[32];
+    struct nw_wait wait;
 };
 
 #define NW_RESULT_OPEN 0xff

@@ -5,8 +5,10 @@
 
 #if defined(__x86_64__)
 #define NW_GLIBC_BASE "GLIBC_2.2.5"
+#define NW_GLIBC_DLADDR1 "GLIBC_2.3.3"
 #elif defined(__aarch64__)
 #define NW_GLIBC_BASE "GLIBC_2.17"
+#define NW_GLIBC_DLADDR1 NW_GLIBC_BASE
 #else
 #error "ncclwatch supports x86-64 and aarch64"
 #endif
@@ -14,11 +16,11 @@
 #define NW_OLD_VERSION(name) __asm__(".symver " #name "," #name "@" NW_GLIBC_BASE)
 
 NW_OLD_VERSION(dladdr);
+__asm__(".symver dladdr1,dladdr1@" NW_GLIBC_DLADDR1);
 NW_OLD_VERSION(dlclose);
 NW_OLD_VERSION(dlerror);
 NW_OLD_VERSION(dlopen);
 NW_OLD_VERSION(dlvsym);
-NW_OLD_VERSION(pthread_create);
 NW_OLD_VERSION(pthread_detach);
 NW_OLD_VERSION(pthread_key_create);
 NW_OLD_VERSION(pthread_setspecific);

@@ -13,6 +13,7 @@
 #define LARGEST_SIZE (KIB * KIB * KIB)
 
 struct nw_settings nw_settings;
+static bool complaining;
 
 /* A word and what it stands for. Lists end with a null word. */
 struct choice {
@@ -134,12 +135,18 @@ static bool parse_switch(const char *text, uint64_t *on)
     return choose(text, words, on);
 }
 
+static bool parse_scope(const char *text, uint64_t *all)
+{
+    static const struct choice scopes[] = {{"job", 0}, {"all", 1}, {0}};
+    return choose(text, scopes, all);
+}
+
 static uint64_t setting(const char *name, bool (*parse)(const char *, uint64_t *),
                         const char *expected, uint64_t fallback, const char *fallback_text)
 {
     struct value value;
     uint64_t result = fallback;
-    if (read_folded(name, &value) && !parse(value.text, &result))
+    if (read_folded(name, &value) && !parse(value.text, &result) && complaining)
         nw_say("%s=\"%.64s\" is not %s; using %s", name, nw_environment(name), expected,
                fallback_text);
     return result;
@@ -159,6 +166,8 @@ const char *nw_deadline_variable(enum nw_deadline deadline)
         [NW_DEADLINE_COLLECTIVE] = "NCCLWATCH_COLLECTIVE_TIMEOUT",
         [NW_DEADLINE_P2P] = "NCCLWATCH_P2P_TIMEOUT",
         [NW_DEADLINE_OTHER] = "NCCLWATCH_TIMEOUT",
+        [NW_DEADLINE_CONNECT] = "NCCLWATCH_CONNECT_TIMEOUT",
+        [NW_DEADLINE_SHM] = "NCCLWATCH_SHM_TIMEOUT",
     };
     return names[deadline];
 }
@@ -168,6 +177,22 @@ bool nw_settings_disabled(void)
     struct value value;
     uint64_t on = 0;
     return read_folded("NCCLWATCH_DISABLE", &value) && parse_switch(value.text, &on) && on;
+}
+
+static bool has_own_deadline(enum nw_deadline deadline)
+{
+    struct value value;
+    uint64_t ns = 0;
+    return read_folded(nw_deadline_variable(deadline), &value) && nw_parse_duration(value.text, &ns) && ns;
+}
+
+bool nw_settings_scope_is_all(void)
+{
+    struct value value;
+    uint64_t all;
+    if (read_folded("NCCLWATCH_SCOPE", &value) && parse_scope(value.text, &all))
+        return all;
+    return has_own_deadline(NW_DEADLINE_CONNECT) || has_own_deadline(NW_DEADLINE_SHM);
 }
 
 bool nw_settings_directory(char path[PATH_MAX])
@@ -184,9 +209,10 @@ bool nw_settings_directory(char path[PATH_MAX])
     return given[0] == '/';
 }
 
-void nw_settings_load(void)
+void nw_settings_load(bool aloud)
 {
     struct nw_settings *settings = &nw_settings;
+    complaining = aloud;
     nw_settings_directory(settings->directory);
     read_trimmed("NCCLWATCH_RUN", settings->run, sizeof settings->run);
 
@@ -199,5 +225,6 @@ void nw_settings_load(void)
         "NCCLWATCH_ACTION", parse_action, "warn, exit or abort", NW_ACTION_WARN, "warn");
     settings->trace_size =
         setting("NCCLWATCH_SIZE", nw_parse_size, "a size from 64K to 1G", DEFAULT_SIZE, "4M");
+    setting("NCCLWATCH_SCOPE", parse_scope, "job or all", 0, nw_settings_scope_is_all() ? "all" : "job");
     setting("NCCLWATCH_DISABLE", parse_switch, "1 or 0", 0, "0");
 }

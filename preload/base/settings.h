@@ -22,11 +22,12 @@ struct nw_settings {
 
 extern struct nw_settings nw_settings;
 
-/* Fills nw_settings, with one line on stderr for each bad value. */
-void nw_settings_load(void);
+/* Fills nw_settings. Aloud, each bad value gets one line on stderr. */
+void nw_settings_load(bool aloud);
 
-/* These two say nothing, since they run in every process that inherits LD_PRELOAD. */
+/* These say nothing, since they run in every process that inherits LD_PRELOAD. */
 bool nw_settings_disabled(void);
+bool nw_settings_scope_is_all(void);
 bool nw_settings_directory(char path[PATH_MAX]);
 
 const char *nw_deadline_variable(enum nw_deadline deadline);

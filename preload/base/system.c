@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -23,6 +24,13 @@ void nw_write_stderr(const char *text, size_t length)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+void nw_make_printable(char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ')
+            *text = '?';
+}
+
 void nw_say(const char *format, ...)
 {
     char line[1024] = "ncclwatch: ";
@@ -31,9 +39,8 @@ void nw_say(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length, format, arguments);
     va_end(arguments);
-    for (; line[length]; length++)
-        if ((unsigned char)line[length] < ' ')
-            line[length] = '?';
+    nw_make_printable(line);
+    length = strlen(line);
     line[length] = '\n';
     nw_write_stderr(line, length + 1);
 }
@@ -56,6 +63,60 @@ void nw_read_file(const char *path, char *text, size_t size)
         syscall(SYS_close, fd);
     }
     text[length > 0 ? length : 0] = '\0';
+}
+
+void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void *data)
+{
+    FILE *file = fopen(path, "rce"); /* c: no cancellation point */
+    char line[512];
+    bool at_start = true;
+    while (file && fgets(line, sizeof line, file)) {
+        char *end = strchr(line, '\n');
+        if (end)
+            *end = '\0';
+        if (at_start && !visit(line, data))
+            break;
+        at_start = end != NULL; /* the rest of a long line is not another line */
+    }
+    if (file)
+        fclose(file);
+}
+
+void nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data)
+{
+    DIR *directory = opendir(folder);
+    for (struct dirent *entry; directory && (entry = readdir(directory));)
+        if (entry->d_name[0] != '.' && !visit(entry->d_name, data))
+            break;
+    if (directory)
+        closedir(directory);
+}
+
+void nw_append(char *text, size_t size, const char *format, ...)
+{
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, size - length, format, arguments);
+    va_end(arguments);
+}
+
+const char *nw_skip_words(const char *text, int count)
+{
+    for (text += strspn(text, " \t"); count > 0; count--) {
+        text += strcspn(text, " \t");
+        text += strspn(text, " \t");
+    }
+    return text;
+}
+
+uint64_t nw_parse_hex(const char **text, int most_digits)
+{
+    static const char digits[] = "0123456789abcdef";
+    uint64_t value = 0;
+    for (const char *digit; most_digits-- > 0 && **text && (digit = strchr(digits, **text | 0x20)); ++*text)
+        value = value << 4 | (uint64_t)(digit - digits);
+    return value;
 }
 
 bool nw_peek(void *to, const void *from, size_t size)
@@ -102,18 +163,4 @@ bool nw_grow(void *array, size_t count, size_t *room, size_t item_size)
     memcpy(array, &items, sizeof items);
     *room = larger;
     return true;
-}
-
-int nw_start_thread(void *(*body)(void *))
-{
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, body, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error)
-        pthread_detach(thread);
-    return error;
 }

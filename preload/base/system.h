@@ -14,8 +14,29 @@ const char *nw_environment(const char *name);
 /* Reads a small file as a string; an unreadable one gives "". */
 void nw_read_file(const char *path, char *text, size_t size);
 
+/* Calls `visit` with each line of a file, without its newline, until that returns false. */
+void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void *data);
+
+/* Calls `visit` with each name in a folder but the hidden ones, until that returns false. */
+void nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data);
+
+/* Appends to a string, as much as fits. */
+void nw_append(char *text, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* The text after its first `count` words, and the spaces after those. */
+const char *nw_skip_words(const char *text, int count);
+uint64_t nw_parse_hex(const char **text, int most_digits);
+
 /* Copies from memory that the job may have freed. */
 bool nw_peek(void *to, const void *from, size_t size);
+
+static inline bool nw_starts_with(const char *text, const char *prefix)
+{
+    return __builtin_strncmp(text, prefix, __builtin_strlen(prefix)) == 0;
+}
+
+/* Replaces control characters. */
+void nw_make_printable(char *text);
 
 /* Cuts the text to fit. */
 void nw_copy_text(char *to, size_t size, const char *from);
@@ -25,8 +46,5 @@ uint64_t nw_parse_digits(const char **text);
 
 /* Makes room for one more item in the malloc'ed array whose pointer is at `array`. */
 bool nw_grow(void *array, size_t count, size_t *room, size_t item_size);
-
-/* Starts a detached thread that takes none of the job's signals. Returns an errno value. */
-int nw_start_thread(void *(*body)(void *));
 
 #endif

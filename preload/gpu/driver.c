@@ -12,6 +12,11 @@ const struct nw_driver *nw_driver(void)
     return NW_LOAD(driver);
 }
 
+static bool is_optional(const void *field)
+{
+    return field == &functions.capture_info || field == &functions.device_uuid;
+}
+
 void nw_driver_find(void)
 {
     if (nw_driver())
@@ -21,12 +26,13 @@ void nw_driver_find(void)
         dlerror();
         return;
     }
-    bool whole = true;
-#define RESOLVE(field, symbol, parameters)                 \
-    NW_STORE(functions.field, nw_lookup(handle, #symbol)); \
-    whole &= functions.field || (void *)&functions.field == (void *)&functions.capture_info;
+#define RESOLVE(field, symbol, parameters) NW_STORE(functions.field, nw_lookup(handle, #symbol));
     NW_CUDA_FUNCTIONS(RESOLVE)
 #undef RESOLVE
+    bool whole = true;
+#define REQUIRE(field, symbol, parameters) whole &= functions.field || is_optional(&functions.field);
+    NW_CUDA_FUNCTIONS(REQUIRE)
+#undef REQUIRE
     if (whole)
         NW_STORE(driver, &functions);
 }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <string.h>
 
 #include "base/system.h"
 
@@ -67,7 +68,7 @@ bool nw_module_of(const void *address, struct nw_module *module)
     return dl_iterate_phdr(check_module, &(struct module_search){(uintptr_t)address, module});
 }
 
-static void *open_if_defining(const char *path, const char *name)
+void *nw_scope_of_path(const char *path, const char *name)
 {
     void *handle = path[0] ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!handle) {
@@ -85,7 +86,7 @@ void *nw_scope_defining(const void *address, const char *name)
     if (nw_lookup(RTLD_NEXT, name))
         return RTLD_NEXT;
     struct nw_module module;
-    return nw_module_of(address, &module) ? open_if_defining(module.path, name) : NULL;
+    return nw_module_of(address, &module) ? nw_scope_of_path(module.path, name) : NULL;
 }
 
 void nw_scope_release(void *scope)
@@ -96,7 +97,7 @@ void nw_scope_release(void *scope)
 
 struct nth_module {
     size_t left;
-    char path[PATH_MAX];
+    char *path;
 };
 
 static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data)
@@ -105,23 +106,44 @@ static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data)
     struct nth_module *nth = data;
     if (nth->left--)
         return 0;
-    nw_copy_text(nth->path, sizeof nth->path, info->dlpi_name);
+    nw_copy_text(nth->path, PATH_MAX, info->dlpi_name);
     return 1;
+}
+
+/* One walk for each module, since dlopen inside the walk would take the loader's locks in the
+ * opposite order to everyone else. */
+bool nw_module_path(size_t index, char path[PATH_MAX])
+{
+    return dl_iterate_phdr(copy_nth_path, &(struct nth_module){index, path});
 }
 
 void *nw_any_scope_defining(const char *name)
 {
-    /* One walk for each module, since dlopen inside the walk takes the loader's locks in the
-     * opposite order to everyone else. */
-    struct nth_module nth;
-    for (size_t index = 0;; index++) {
-        nth.left = index;
-        if (!dl_iterate_phdr(copy_nth_path, &nth))
-            return NULL;
-        void *handle = open_if_defining(nth.path, name);
-        if (handle)
-            return handle;
-    }
+    char path[PATH_MAX];
+    void *handle = NULL;
+    for (size_t index = 0; !handle && nw_module_path(index, path); index++)
+        handle = nw_scope_of_path(path, name);
+    return handle;
+}
+
+const char *nw_file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static int has_prefix(struct dl_phdr_info *info, size_t size, void *data)
+{
+    (void)size;
+    for (const char *const *prefix = data; *prefix; prefix++)
+        if (nw_starts_with(nw_file_name(info->dlpi_name), *prefix))
+            return 1;
+    return 0;
+}
+
+bool nw_any_module_named(const char *const *prefixes)
+{
+    return dl_iterate_phdr(has_prefix, (void *)prefixes);
 }
 
 void nw_pin(const void *address)

@@ -4,6 +4,8 @@
 
 #include "base/base.h"
 
+#include <limits.h>
+
 typedef void *nw_dlsym_function(void *handle, const char *name);
 
 /* Where the job's look-ups go: another preload's dlsym, or libc's. */
@@ -30,6 +32,17 @@ void nw_scope_release(void *scope);
 
 /* A handle for the first loaded library that defines `name`, or NULL. */
 void *nw_any_scope_defining(const char *name);
+
+/* Copies the path of the n-th loaded module. False past the last. */
+bool nw_module_path(size_t index, char path[PATH_MAX]);
+
+/* A handle for the library at `path`, if it is loaded and defines `name`. */
+void *nw_scope_of_path(const char *path, const char *name);
+
+/* Whether a loaded module's file name starts with one of these. The list ends with NULL. */
+bool nw_any_module_named(const char *const *prefixes);
+
+const char *nw_file_name(const char *path);
 
 /* Keeps the library at `address` loaded, since the shim holds pointers into it. */
 void nw_pin(const void *address);

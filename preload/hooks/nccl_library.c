@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "hooks/loader.h"
 #include "record/recorder.h"
 
@@ -77,12 +78,11 @@ static const struct nw_library *add_caller(const void *site, bool *caller_is_ncc
 {
     struct nw_module module = {(uintptr_t)site, (uintptr_t)site + 1, ""};
     nw_module_of(site, &module);
-    const char *slash = strrchr(module.path, '/');
     struct caller caller = {
         .start = module.start,
         .end = module.end,
         .library = resolve_caller(site),
-        .is_nccl = strncmp(slash ? slash + 1 : module.path, "libnccl.so", 10) == 0,
+        .is_nccl = nw_starts_with(nw_file_name(module.path), "libnccl.so"),
     };
     *caller_is_nccl = caller.is_nccl;
     pthread_mutex_lock(&lock);

@@ -1,5 +1,6 @@
 #include "nccl/call.h"
 
+#include "facts/facts.h"
 #include "gpu/driver.h"
 #include "gpu/graphs.h"
 #include "nccl/creation.h"
@@ -135,6 +136,10 @@ void nw_call_begin(struct nw_call *call)
         begin_on_comm(call, action, &op);
     } else if (call->handle) {
         nw_record_gap(NW_GAP_UNKNOWN_COMM);
+    }
+    if (action == NW_UNIQUE_ID) {
+        nw_library_record(call->library);
+        nw_record_process_facts();
     }
     if (nw_creates_comm(action))
         nw_creation_begin(call, &op);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "facts/facts.h"
 #include "gpu/driver.h"
 #include "gpu/poller.h"
 #include "nccl/keys.h"
@@ -49,6 +50,7 @@ static struct nw_live_comm *add_comm(const struct nw_call *call, nw_nccl_comm *m
         entry->device = nw_current_device();
     }
     apply_config(entry, call->config);
+    nw_record_gpu_facts(entry->device);
     return comm;
 }
 
@@ -132,6 +134,11 @@ void nw_creation_begin(struct nw_call *call, struct nw_op *op)
     enum nw_action action = nw_call_action(call->number);
     nw_library_record(call->library);
     nw_driver_find();
+    if (!call->comm) {
+        nw_record_process_facts();
+        nw_record_host_facts();
+        nw_record_library_facts();
+    }
     if (call->comm)
         nw_creation_introduce(call->comm);
     else if (call->handle || action == NW_SPLIT || action == NW_SHRINK)
@@ -199,6 +206,9 @@ void nw_creation_succeeded(struct nw_live_comm *comm, uint64_t now)
     if (!nw_comm_find(handle) || blocked)
         nw_comm_bind(comm, handle);
     entry->ready_ns = now;
+    NW_REPLACE(nw_self->started_up_ns, 0, now);
+    if (!entry->parent_id)
+        nw_record_library_facts(); /* init has loaded the plugins */
     NW_STORE(entry->state, NW_COMM_READY);
     if (blocked)
         nw_creation_introduce(comm);
@@ -209,6 +219,11 @@ void nw_creation_failed(struct nw_live_comm *comm, bool only_rejected)
     /* Peers never saw a rejected attempt, so a second one must get the key that they use. */
     if (only_rejected && comm->key_uses)
         NW_ADD(*comm->key_uses, UINT32_MAX);
+    if (comm->entry->device < 0)
+        comm->entry->device = nw_current_device();
+    nw_record_gpu_facts(comm->entry->device);
+    nw_record_library_facts();
+
     /* NCCL may have left a handle, for the job to abort. */
     nw_nccl_comm handle = late_handle(comm);
     if (!only_rejected && handle && !nw_comm_find(handle))
@@ -245,6 +260,7 @@ void nw_creation_introduce(struct nw_live_comm *comm)
         return;
     nw_driver_find();
     ask(comm, NW_ID_ncclCommCuDevice, &entry->device);
+    nw_record_gpu_facts(entry->device);
     if (entry->size < 0) {
         ask(comm, NW_ID_ncclCommUserRank, &entry->rank);
         ask(comm, NW_ID_ncclCommCount, &entry->size);

@@ -5,26 +5,56 @@
 struct nw_header *nw_trace;
 struct nw_process *nw_self;
 
+#define LONGEST_FACT 2048
 #define CACHE_LINE UINT64_C(64)
 
-/* Each section's part of the file, so that no kind of record can push out another. They lie in
- * order of worth, for the sake of a copy that was cut short. The last takes what is left. */
+/* Each section's part of the file, so that no kind of record can push out another. A bystander
+ * needs only those before the threads. The rest lie in order of worth, for the sake of a copy that
+ * was cut short, and the last takes what is left. */
 static const struct {
+    enum nw_section_kind kind;
     uint32_t entry_size;
     uint32_t share; /* of 256 */
     uint32_t most;  /* entries, or 0 */
     bool keeps_first_half;
-} layout[NW_SECTION_LIMIT] = {
-    [NW_SECTION_PROCESS] = {sizeof(struct nw_process), 1, 1, false},
-    [NW_SECTION_FACTS] = {1, 16, 32768, false},
-    [NW_SECTION_THREADS] = {sizeof(struct nw_thread), 4, UINT8_MAX, false},
-    [NW_SECTION_COMMS] = {sizeof(struct nw_comm), 32, 8192, false},
-    [NW_SECTION_LANES] = {sizeof(struct nw_lane), 16, 0, false},
-    [NW_SECTION_INCIDENTS] = {sizeof(struct nw_incident), 16, 128, true},
-    [NW_SECTION_SETUP] = {sizeof(struct nw_op), 8, 0, true},
-    [NW_SECTION_GRAPHS] = {sizeof(struct nw_graph_run), 16, 0, false},
-    [NW_SECTION_OPS] = {sizeof(struct nw_op), 0, 0, false},
+} layout[NW_SECTION_LIMIT - 1] = {
+    {NW_SECTION_PROCESS, sizeof(struct nw_process), 2, 1, false},
+    {NW_SECTION_FACTS, 1, 16, 32768, false},
+    {NW_SECTION_ENDPOINTS, sizeof(struct nw_endpoint), 24, 384, false},
+    {NW_SECTION_THREADS, sizeof(struct nw_thread), 4, UINT8_MAX, false},
+    {NW_SECTION_COMMS, sizeof(struct nw_comm), 32, 8192, false},
+    {NW_SECTION_LANES, sizeof(struct nw_lane), 16, 0, false},
+    {NW_SECTION_INCIDENTS, sizeof(struct nw_incident), 16, 128, true},
+    {NW_SECTION_SETUP, sizeof(struct nw_op), 8, 0, true},
+    {NW_SECTION_GRAPHS, sizeof(struct nw_graph_run), 16, 0, false},
+    {NW_SECTION_OPS, sizeof(struct nw_op), 0, 0, false},
 };
+
+static uint64_t lay_out(uint64_t size, struct nw_section *sections)
+{
+    uint64_t offset = sizeof(struct nw_header);
+    for (size_t i = 0; i < NW_COUNT(layout); i++) {
+        uint64_t bytes = layout[i].share ? size / 256 * layout[i].share : size - offset;
+        uint64_t capacity = bytes / layout[i].entry_size;
+        if (layout[i].most && capacity > layout[i].most)
+            capacity = layout[i].most;
+        sections[layout[i].kind - 1] = (struct nw_section){
+            .kind = layout[i].kind,
+            .entry_size = layout[i].entry_size,
+            .offset = offset,
+            .capacity = capacity,
+            .pinned = layout[i].keeps_first_half ? capacity / 2 : 0,
+        };
+        offset += (capacity * layout[i].entry_size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    }
+    return sections[NW_SECTION_THREADS - 1].offset;
+}
+
+uint64_t nw_bystander_size(uint64_t size)
+{
+    struct nw_section sections[NW_COUNT(layout)];
+    return lay_out(size, sections);
+}
 
 void nw_recorder_start(void *memory, uint64_t size)
 {
@@ -33,22 +63,7 @@ void nw_recorder_start(void *memory, uint64_t size)
     nw_trace->byte_order = NW_BYTE_ORDER;
     nw_trace->file_size = size;
     nw_trace->section_count = NW_SECTION_LIMIT - 1;
-
-    uint64_t offset = sizeof(struct nw_header);
-    for (enum nw_section_kind kind = 1; kind < NW_SECTION_LIMIT; kind++) {
-        uint64_t bytes = layout[kind].share ? size / 256 * layout[kind].share : size - offset;
-        uint64_t capacity = bytes / layout[kind].entry_size;
-        if (layout[kind].most && capacity > layout[kind].most)
-            capacity = layout[kind].most;
-        *nw_section(kind) = (struct nw_section){
-            .kind = kind,
-            .entry_size = layout[kind].entry_size,
-            .offset = offset,
-            .capacity = capacity,
-            .pinned = layout[kind].keeps_first_half ? capacity / 2 : 0,
-        };
-        offset += (capacity * layout[kind].entry_size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-    }
+    lay_out(size, nw_trace->sections);
     nw_self = nw_table_add(NW_SECTION_PROCESS);
 }
 
@@ -109,10 +124,27 @@ void nw_record_incident(const struct nw_incident *incident)
     fill(NW_SECTION_INCIDENTS, next_sequence(NW_SECTION_INCIDENTS), incident, sizeof *incident);
 }
 
+const char *nw_recorded_fact(const char *key)
+{
+    const char *at = nw_entry(NW_SECTION_FACTS, 0);
+    const char *end = at + NW_LOAD(nw_section(NW_SECTION_FACTS)->used);
+    const char *found = NULL;
+    while (at < end) {
+        const char *value = at + strlen(at) + 1;
+        if (strcmp(at, key) == 0)
+            found = value;
+        at = *at ? value + strlen(value) + 1 : value;
+    }
+    return found;
+}
+
 void nw_record_fact(const char *key, const char *value)
 {
+    const char *known = nw_recorded_fact(key);
+    if (known && strncmp(known, value, LONGEST_FACT) == 0)
+        return;
     size_t key_size = strlen(key) + 1;
-    size_t value_length = strnlen(value, 1024);
+    size_t value_length = strnlen(value, LONGEST_FACT);
     char *place = reserve(NW_SECTION_FACTS, key_size + value_length + 1);
     if (!place)
         return;

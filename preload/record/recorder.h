@@ -12,6 +12,9 @@ extern struct nw_process *nw_self;
 /* Lays a trace out in zeroed memory and makes it the current one. */
 void nw_recorder_start(void *memory, uint64_t size);
 
+/* How much of a trace of this size a bystander writes to. */
+uint64_t nw_bystander_size(uint64_t size);
+
 /* Readers ignore the trace until this is called. */
 void nw_recorder_publish(void);
 
@@ -33,7 +36,10 @@ void *nw_table_add(enum nw_section_kind kind);
 struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op);
 void nw_record_graph_run(const struct nw_graph_run *run);
 void nw_record_incident(const struct nw_incident *incident);
+
+/* Adds nothing where the fact has not changed. */
 void nw_record_fact(const char *key, const char *value);
+const char *nw_recorded_fact(const char *key);
 
 static inline void nw_record_gap(enum nw_gap gap)
 {

@@ -38,8 +38,11 @@ static int create(const char *directory, const char *host, char path[PATH_MAX], 
 }
 
 /* A store into a hole on a full disk raises SIGBUS, so every block must exist beforehand. */
-static int reserve_blocks(long fd, uint64_t size)
+static int reserve_blocks(long fd, uint64_t from, uint64_t size)
 {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
+        return EFBIG; /* trying would raise SIGXFSZ */
     long result;
     do
         result = syscall(SYS_fallocate, fd, 0, 0L, size);
@@ -49,56 +52,74 @@ static int reserve_blocks(long fd, uint64_t size)
     if (errno != EOPNOTSUPP && errno != ENOSYS)
         return errno;
     static char zeros[16384];
-    while (size) {
-        long written = syscall(SYS_write, fd, zeros, size < sizeof zeros ? size : sizeof zeros);
+    while (from < size) {
+        uint64_t left = size - from;
+        long written = syscall(SYS_pwrite64, fd, zeros, left < sizeof zeros ? left : sizeof zeros, from);
         if (written < 0 && errno != EINTR)
             return errno;
-        size -= written > 0 ? (uint64_t)written : 0;
+        from += written > 0 ? (uint64_t)written : 0;
     }
     return 0;
 }
 
-static int map_file(const char *directory, const char *host, uint64_t size, void **memory)
+static int map_file(struct nw_trace_file *file, const char *directory, const char *host)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
-        return EFBIG; /* trying would raise SIGXFSZ */
-
-    char path[PATH_MAX];
     long fd = -1;
     int error = make_directories(directory);
     if (!error)
-        error = create(directory, host, path, &fd);
+        error = create(directory, host, file->path, &fd);
     if (error)
         return error;
 
-    error = reserve_blocks(fd, size);
+    error = reserve_blocks(fd, 0, file->reserved);
     if (!error) {
-        *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, (int)fd, 0);
-        error = *memory == MAP_FAILED ? errno : 0;
+        file->memory = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_SHARED, (int)fd, 0);
+        error = file->memory == MAP_FAILED ? errno : 0;
     }
     syscall(SYS_close, fd); /* jobs close descriptors that they don't know */
     if (error)
-        syscall(SYS_unlinkat, AT_FDCWD, path, 0);
+        syscall(SYS_unlinkat, AT_FDCWD, file->path, 0);
     return error;
 }
 
-void *nw_trace_file_map(const char *directory, const char *host, uint64_t size, bool *on_disk)
+static void *map_memory(void *at, uint64_t size)
 {
-    void *memory = MAP_FAILED;
-    int error = map_file(directory, host, size, &memory);
-    *on_disk = !error;
-    if (error) {
-        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        nw_say("can't write a trace in %s: %s. The job goes on%s; set NCCLWATCH_DIR to a folder "
-               "with room that it may write.",
-               directory, strerror(error), memory == MAP_FAILED ? "" : ", with its deadlines");
-    }
-    return memory == MAP_FAILED ? NULL : memory;
+    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 }
 
-void nw_trace_file_detach(void *memory, uint64_t size)
+bool nw_trace_file_open(struct nw_trace_file *file, const char *directory, const char *host,
+                        uint64_t size, uint64_t first_part)
 {
-    (void)mmap(memory, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-               0);
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t whole_pages = (first_part + page - 1) / page * page;
+    file->size = size;
+    file->reserved = whole_pages < size ? whole_pages : size;
+    file->error = map_file(file, directory, host);
+    if (file->error)
+        file->memory = map_memory(NULL, size);
+    return file->memory != MAP_FAILED;
+}
+
+bool nw_trace_file_grow(struct nw_trace_file *file)
+{
+    if (file->error || file->reserved == file->size)
+        return true;
+    long fd = syscall(SYS_openat, AT_FDCWD, file->path, O_RDWR | O_CLOEXEC);
+    file->error = fd < 0 ? errno : reserve_blocks(fd, file->reserved, file->size);
+    if (fd >= 0)
+        syscall(SYS_close, fd);
+    if (!file->error)
+        return true;
+    nw_trace_file_remove(file);
+    return map_memory((char *)file->memory + file->reserved, file->size - file->reserved) != MAP_FAILED;
+}
+
+void nw_trace_file_remove(const struct nw_trace_file *file)
+{
+    syscall(SYS_unlinkat, AT_FDCWD, file->path, 0);
+}
+
+void nw_trace_file_detach(const struct nw_trace_file *file)
+{
+    map_memory(file->memory, file->size);
 }

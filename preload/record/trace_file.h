@@ -4,10 +4,24 @@
 
 #include "base/base.h"
 
-/* Returns zeroed memory, or NULL. Says on stderr why, if *on_disk comes back false. */
-void *nw_trace_file_map(const char *directory, const char *host, uint64_t size, bool *on_disk);
+#include <limits.h>
+
+struct nw_trace_file {
+    void *memory;
+    uint64_t size;
+    uint64_t reserved; /* only this much may be touched, until it has grown */
+    int error;         /* why there is no file */
+    char path[PATH_MAX];
+};
+
+/* Both return false only when there is no memory either. */
+bool nw_trace_file_open(struct nw_trace_file *file, const char *directory, const char *host,
+                        uint64_t size, uint64_t first_part);
+bool nw_trace_file_grow(struct nw_trace_file *file);
+
+void nw_trace_file_remove(const struct nw_trace_file *file);
 
 /* For a forked child: keeps the addresses valid, but no longer shared with the parent's file. */
-void nw_trace_file_detach(void *memory, uint64_t size);
+void nw_trace_file_detach(const struct nw_trace_file *file);
 
 #endif

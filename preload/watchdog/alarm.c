@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/settings.h"
+#include "base/system.h"
 #include "hooks/loader.h"
 #include "ncclwatch/describe.h"
 #include "record/recorder.h"
@@ -58,9 +59,9 @@ static struct nw_words describe_place(const struct nw_comm *comm)
 {
     struct nw_words words;
     if (comm->flags & NW_COMM_PLAIN_GRAPHS)
-        snprintf(words.text, sizeof words.text, "GPU %d", comm->device);
+        snprintf(words.text, sizeof words.text, "on GPU %d", comm->device);
     else
-        snprintf(words.text, sizeof words.text, "communicator %.16s, as rank %d of %d",
+        snprintf(words.text, sizeof words.text, "on communicator %.16s, as rank %d of %d",
                  nw_comm_label(comm->key).text, comm->rank, comm->size);
     return words;
 }
@@ -73,41 +74,70 @@ static const char *describe_stage(const struct nw_wait *wait, enum nw_wait_kind 
                                         : "started on the GPU, and not finished";
 }
 
-void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind)
+static void announce(const struct nw_wait *wait, uint32_t comm, const char *call, const char *stage,
+                     const char *place)
 {
     static const char *const next_step[] = {
         [NW_ACTION_WARN] = "The job goes on waiting.",
         [NW_ACTION_EXIT] = "Exiting with status 124 (NCCLWATCH_ACTION=exit).",
         [NW_ACTION_ABORT] = "Aborting (NCCLWATCH_ACTION=abort).",
     };
-    const struct nw_wait *wait = &comm->waits[kind];
-    nw_record_incident(&(struct nw_incident){.time_ns = wait->expired_ns,
-                                             .waited_ns = wait->waited_ns,
-                                             .position = wait->position,
-                                             .args = wait->args,
-                                             .comm = comm->id,
-                                             .kind = NW_INCIDENT_STALL});
+    struct nw_incident incident = {.time_ns = wait->expired_ns,
+                                   .waited_ns = wait->waited_ns,
+                                   .position = wait->position,
+                                   .args = wait->args,
+                                   .comm = comm,
+                                   .kind = NW_INCIDENT_STALL};
+    nw_copy_text(incident.text, sizeof incident.text, call);
+    nw_record_incident(&incident);
     char position[32] = "";
     if (wait->position)
         snprintf(position, sizeof position, "call #%" PRIu64 ", ", wait->position);
     nw_messenger_post("ncclwatch: STALL on %s, pid %u: no progress for %s (%s)\n"
                       "ncclwatch:   in %s%s: %s\n"
-                      "ncclwatch:   on %s. %s\n"
+                      "ncclwatch:   %s. %s\n"
                       "ncclwatch:   This process may only be a victim. %s\n",
                       nw_self->host, nw_self->pid, nw_duration(wait->waited_ns).text,
-                      nw_deadline_variable(wait->deadline % NW_DEADLINE_COUNT), position,
-                      nw_describe_call(&wait->args).text, describe_stage(wait, kind),
-                      describe_place(comm).text, next_step[nw_settings.action], advice);
+                      nw_deadline_variable(wait->deadline % NW_DEADLINE_COUNT), position, call, stage,
+                      place, next_step[nw_settings.action], advice);
+}
+
+void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind)
+{
+    const struct nw_wait *wait = &comm->waits[kind];
+    announce(wait, comm->id, nw_describe_call(&wait->args).text, describe_stage(wait, kind),
+             describe_place(comm).text);
+}
+
+void nw_alarm_endpoint_stall(const struct nw_endpoint *endpoint)
+{
+    char stage[192] = "it has not returned";
+    char place[64];
+    if (endpoint->attempts > 1 && endpoint->failed_ns > endpoint->succeeded_ns)
+        snprintf(stage, sizeof stage, "%u attempts, %s", endpoint->attempts,
+                 nw_describe_error(endpoint->error).text);
+    snprintf(place, sizeof place, "called by %s", endpoint->library);
+    announce(&endpoint->wait, 0, nw_describe_endpoint(endpoint).text, stage, place);
+}
+
+static void announce_recovery(uint32_t comm, uint64_t waited_ns, const char *where)
+{
+    nw_record_incident(&(struct nw_incident){
+        .time_ns = nw_now(), .waited_ns = waited_ns, .comm = comm, .kind = NW_INCIDENT_RECOVERY});
+    nw_messenger_post("ncclwatch: recovered on %s, pid %u, after %s, %s\n", nw_self->host,
+                      nw_self->pid, nw_duration(waited_ns).text, where);
 }
 
 void nw_alarm_recovery(const struct nw_comm *comm, uint64_t waited_ns)
 {
-    nw_record_incident(&(struct nw_incident){.time_ns = nw_now(),
-                                             .waited_ns = waited_ns,
-                                             .comm = comm->id,
-                                             .kind = NW_INCIDENT_RECOVERY});
-    nw_messenger_post("ncclwatch: recovered on %s, pid %u, after %s: %s\n", nw_self->host,
-                      nw_self->pid, nw_duration(waited_ns).text, describe_place(comm).text);
+    announce_recovery(comm->id, waited_ns, describe_place(comm).text);
+}
+
+void nw_alarm_endpoint_recovery(const struct nw_endpoint *endpoint, uint64_t waited_ns)
+{
+    char where[160];
+    snprintf(where, sizeof where, "in %s", nw_describe_endpoint(endpoint).text);
+    announce_recovery(0, waited_ns, where);
 }
 
 /* No exit handler runs and no communicator is aborted: both can hang. */

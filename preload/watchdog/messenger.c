@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "base/system.h"
+#include "hooks/thread_entry.h"
 
 #define QUEUE_LENGTH 8
 

@@ -5,7 +5,9 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "hooks/thread_entry.h"
 #include "record/comms.h"
+#include "startup/sockets.h"
 #include "watchdog/alarm.h"
 #include "watchdog/deadline.h"
 #include "watchdog/messenger.h"
@@ -24,6 +26,7 @@ static struct {
     uint32_t answered;
     bool has_stalled;
     uint64_t end_at;
+    uint64_t gloo_bytes;
     uint64_t sampled_ns;
     struct {
         uint32_t tid;
@@ -71,12 +74,26 @@ static bool is_stalled(const struct nw_comm *comm, enum nw_wait_kind except)
     return false;
 }
 
+static void note_stall(uint64_t now)
+{
+    NW_STORE(watchdog.has_stalled, true);
+    if (nw_settings.action != NW_ACTION_WARN && !watchdog.end_at)
+        watchdog.end_at = now + GRACE;
+}
+
+static uint64_t limit_for(const struct nw_wait *wait)
+{
+    if (NW_LOAD(wait->flags) & NW_WAIT_NO_DEADLINE)
+        return 0;
+    return nw_settings.deadlines_ns[NW_LOAD(wait->deadline) % NW_DEADLINE_COUNT];
+}
+
 static void check_comm(struct nw_comm *comm, struct nw_moment moment, struct gpu_activity gpu)
 {
     for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++) {
         struct nw_wait *wait = &comm->waits[kind];
         uint64_t waited = wait->waited_ns;
-        moment.limit_ns = nw_settings.deadlines_ns[NW_LOAD(wait->deadline) % NW_DEADLINE_COUNT];
+        moment.limit_ns = limit_for(wait);
         moment.progress_ns = progress_for(comm, kind, gpu, moment.now);
         enum nw_verdict verdict = nw_deadline_check(wait, &moment);
         if (verdict == NW_NO_NEWS || is_stalled(comm, kind)) /* one message a communicator */
@@ -85,10 +102,83 @@ static void check_comm(struct nw_comm *comm, struct nw_moment moment, struct gpu
             nw_alarm_recovery(comm, waited);
             continue;
         }
-        NW_STORE(watchdog.has_stalled, true);
         nw_alarm_stall(comm, kind);
-        if (nw_settings.action != NW_ACTION_WARN && !watchdog.end_at)
-            watchdog.end_at = moment.now + GRACE;
+        note_stall(moment.now);
+    }
+}
+
+struct traffic {
+    uint64_t gloo_bytes;
+    uint64_t arrival_ns; /* when a peer last connected to this process's store */
+    bool nccl_waits;
+};
+
+static struct traffic survey_traffic(void)
+{
+    struct traffic traffic = {0};
+    struct nw_endpoint *endpoint;
+    for (size_t i = 0; (endpoint = nw_endpoint_at(i)); i++) {
+        if (endpoint->origin == NW_ORIGIN_GLOO)
+            traffic.gloo_bytes += NW_LOAD(endpoint->bytes_received);
+        if (endpoint->origin == NW_ORIGIN_TORCH && NW_LOAD(endpoint->accepted_ns) > traffic.arrival_ns)
+            traffic.arrival_ns = NW_LOAD(endpoint->accepted_ns);
+    }
+    struct nw_live_comm *comm;
+    for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
+        struct nw_wait *wait = &comm->entry->waits[NW_WAIT_HOST];
+        traffic.nccl_waits |= NW_LOAD(wait->since_ns) && !NW_LOAD(wait->broken_ns);
+    }
+    return traffic;
+}
+
+static uint64_t endpoint_progress(const struct nw_endpoint *endpoint, struct traffic traffic,
+                                  uint64_t now)
+{
+    /* NCCL's health service dials departed peers in the background, and no call waits for that. */
+    if (endpoint->origin == NW_ORIGIN_NCCL && endpoint->kind == NW_ENDPOINT_CONNECT && !traffic.nccl_waits)
+        return now;
+    return endpoint->kind == NW_ENDPOINT_WAITER ? traffic.arrival_ns : 0;
+}
+
+/* A name with two addresses is dialled at both in turn, and one message covers them. */
+static bool has_stalled_twin(const struct nw_endpoint *endpoint)
+{
+    const struct nw_endpoint *other;
+    for (size_t i = 0; (other = nw_endpoint_at(i)); i++)
+        if (other != endpoint && other->wait.expired_ns && other->kind == endpoint->kind &&
+            other->address.port == endpoint->address.port && strcmp(other->name, endpoint->name) == 0)
+            return true;
+    return false;
+}
+
+static void check_endpoints(struct nw_moment moment)
+{
+    struct traffic traffic = survey_traffic();
+    if (traffic.gloo_bytes != watchdog.gloo_bytes)
+        NW_STORE(nw_self->traffic_ns, moment.now);
+    watchdog.gloo_bytes = traffic.gloo_bytes;
+
+    struct nw_endpoint *endpoint;
+    for (size_t i = 0; (endpoint = nw_endpoint_at(i)); i++) {
+        struct nw_wait *wait = &endpoint->wait;
+        uint64_t waited = wait->waited_ns;
+        if (NW_LOAD(wait->since_ns) && !(NW_LOAD(wait->flags) & NW_WAIT_POLLED)) {
+            if (endpoint->kind == NW_ENDPOINT_CONNECT)
+                nw_connect_look_in(endpoint);
+            else if (syscall(SYS_tgkill, nw_self->pid, NW_LOAD(endpoint->tid), 0) != 0 && errno == ESRCH)
+                nw_wait_close(wait); /* its thread was cancelled */
+        }
+        moment.limit_ns = limit_for(wait);
+        moment.progress_ns = endpoint_progress(endpoint, traffic, moment.now);
+        enum nw_verdict verdict = nw_deadline_check(wait, &moment);
+        if (verdict == NW_NO_NEWS || has_stalled_twin(endpoint))
+            continue;
+        if (verdict == NW_RECOVERED) {
+            nw_alarm_endpoint_recovery(endpoint, waited);
+            continue;
+        }
+        nw_alarm_endpoint_stall(endpoint);
+        note_stall(moment.now);
     }
 }
 
@@ -130,6 +220,7 @@ static void *run(void *unused)
         struct nw_live_comm *comm;
         for (size_t i = 0; (comm = nw_comm_at(i)); i++)
             check_comm(comm->entry, moment, gpu);
+        check_endpoints(moment);
         sample_threads(now);
 
         if (watchdog.end_at && now >= watchdog.end_at)

@@ -80,12 +80,13 @@ def test_shim_exports_only_what_it_wraps(table):
     names = {
         line.split()[-1] for line in output_of("nm", "-D", "--defined-only", SHIM).splitlines()
     }
+    libc = re.findall(r"\bX\((\w+)\)", (ROOT / "preload/hooks/next.h").read_text())
     driver = {name for name in names if re.match("cu[A-Z]", name)}
-    assert names - driver == {*table, "dlsym", "_exit", "_Exit"}
+    assert names - driver == {*table, *libc, "dlsym", "_Exit"}
 
 
 def test_shim_needs_only_glibc_2_28():
     dynamic = output_of("objdump", "-p", SHIM)
     needed = set(re.findall(r"NEEDED\s+(?!ld-linux)(\S+)", dynamic))
-    assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", dynamic)) <= 28

@@ -29,6 +29,7 @@ def assert_one_line(job, *words):
         ("NCCLWATCH_TIMEOUT", "2 minutes", "120 s"),
         ("NCCLWATCH_P2P_TIMEOUT", "-1", "120 s"),
         ("NCCLWATCH_ACTION", "kill\nthem", "warn"),
+        ("NCCLWATCH_SCOPE", "every", "job"),
         ("NCCLWATCH_SIZE", "4", "4M"),
         ("NCCLWATCH_DISABLE", "maybe", "0"),
     ],

@@ -179,38 +179,38 @@ def test_ranks_that_disagree_at_init_are_not_called_missing(steps, deadline, odd
     job.report().assert_finds("rank-layout", ranks)
 
 
-def stop_delivering(steps, network, env, calls):
+def stop_delivering(steps, host, env, calls):
     """Founding case 5c: the job's own network stops delivering once it has started."""
     script = ["init", *calls, "sync", "meet", "ready", "await", *calls, "sync"]
-    job = steps(script, env=env, network=network)
+    job = steps(script, env=env, hosts=[host] * 3)
     job.await_ready()
-    network.set_loopback("down")
+    host.set_loopback(up=False)
     job.release()
     return job.await_stall().report()
 
 
-def test_transport_stops_delivering(steps, network, short_deadlines):
-    report = stop_delivering(steps, network, short_deadlines, ["allreduce"])
+def test_transport_stops_delivering(steps, host, short_deadlines):
+    report = stop_delivering(steps, host, short_deadlines, ["allreduce"])
     report.assert_finds("transport-stall", [], "likely")
     assert "NCCL_P2P_DISABLE=1" in " ".join(report.findings[0]["fix"])
 
 
-def test_gap_in_completed_calls_is_not_a_skipped_call(steps, network, short_deadlines):
+def test_gap_in_completed_calls_is_not_a_skipped_call(steps, host, short_deadlines):
     """Founding case 5d: the root's broadcast completes, and no other rank's does."""
-    report = stop_delivering(steps, network, short_deadlines, ["broadcast count=16", "allreduce"])
+    report = stop_delivering(steps, host, short_deadlines, ["broadcast count=16", "allreduce"])
     report.assert_finds("transport-stall", [], "likely")
     assert "rank 0 finished that call" in report.evidence
 
 
-def test_rank_that_leaves_with_its_data_unsent(steps, network, short_deadlines):
+def test_rank_that_leaves_with_its_data_unsent(steps, host, short_deadlines):
     call = "broadcast count=16"
     job = steps(
         ["init", call, "sync", "meet", "ready", "await", call, "sync"],
         env={"NCCLWATCH_COLLECTIVE_TIMEOUT": 2 * short_deadlines["NCCLWATCH_TIMEOUT"]},
-        network=network,
+        hosts=[host] * 3,
     )
     job.await_ready()
-    network.set_loopback("down")
+    host.set_loopback(up=False)
     job.release()
     report = job.await_stall().report()
     report.assert_finds("rank-exited", [0], "likely")

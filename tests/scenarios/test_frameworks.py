@@ -59,7 +59,17 @@ def test_pytorch_fault(python_job, short_deadlines, fault, cause):
 @gpu_only
 def test_pytorch_rank_never_reaches_init(python_job, deadline):
     job = python_job("torch_job.py", "init", env={"NCCLWATCH_TIMEOUT": deadline}).await_stall()
-    job.report().assert_finds("missing-at-init", [1])
+    report = job.report()
+    report.assert_finds("missing-at-init", [1])
+    assert report.findings[0]["culprits"][0]["pid"] == job.ranks[1].pid
+
+
+@gpu_only
+def test_pytorch_rank_0_never_shares_the_unique_id(python_job, deadline):
+    env = {"NCCLWATCH_TIMEOUT": deadline, "ODD_RANK": 0}
+    report = python_job("torch_job.py", "init", env=env).await_stall().report()
+    report.assert_finds("missing-at-init", [0])
+    assert "Arrived: ranks 1,2" in report.evidence
 
 
 def assert_example_is_diagnosed(job):

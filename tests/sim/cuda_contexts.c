@@ -90,6 +90,17 @@ int cuCtxPopCurrent_v2(nw_context *context)
     return 0;
 }
 
+int cuDeviceGetUuid_v2(struct CUuuid_st *uuid, int device)
+{
+    memset(uuid, 0xa0 + device, 16);
+    return 0;
+}
+
+int cuDeviceGetPCIBusId(char *text, int size, int device)
+{
+    return snprintf(text, size, "0000:%02d:00.0", 41 + device) < 0;
+}
+
 int cuMemAlloc_v2(void **memory, size_t size)
 {
     *memory = calloc(1, size);

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "nccl_sim.h"
@@ -74,9 +75,35 @@ static nw_nccl_comm new_comm(nw_nccl_comm parent, int rank, int size, const nw_n
     return comm;
 }
 
+/* The real one refuses peers of another version, and two ranks of one host on one GPU. */
+static int check_peers(nw_nccl_comm comm)
+{
+    struct {
+        int version;
+        char place[60];
+    } all[MAX_RANKS] = {0};
+    const char *host = getenv("NCCL_HOSTID");
+    all[comm->rank].version = SIM_NCCL_VERSION;
+    snprintf(all[comm->rank].place, sizeof all->place, "%s %d", host ? host : "", comm->device);
+    int error = sim_all_gather(comm, NULL, all, sizeof *all);
+    for (int rank = 1; rank < comm->size && !error; rank++) {
+        if (all[rank].version != all[0].version)
+            error = sim_error(NW_NCCL_INVALID_USAGE, "Mismatched NCCL version detected");
+        for (int other = 0; other < rank; other++)
+            if (strcmp(all[rank].place, all[other].place) == 0)
+                error = sim_error(NW_NCCL_INVALID_USAGE, "Duplicate GPU detected");
+    }
+    return error;
+}
+
+/* SIM_NCCL_INIT_ERROR stands in for hardware that fails, with NCCL's words for it. */
 static int run_init(struct job *job)
 {
-    return sim_rendezvous(job->comm, &job->id);
+    const char *planted = getenv("SIM_NCCL_INIT_ERROR");
+    int error = sim_rendezvous(job->comm, &job->id);
+    if (!error && job->comm->is_original)
+        error = check_peers(job->comm);
+    return !error && planted ? sim_error(NW_NCCL_SYSTEM_ERROR, "%s", planted) : error;
 }
 
 int ncclCommInitRankConfig(nw_nccl_comm *made, int size, nw_nccl_id id, int rank,
@@ -85,6 +112,7 @@ int ncclCommInitRankConfig(nw_nccl_comm *made, int size, nw_nccl_id id, int rank
     if (rank < 0 || rank >= size || size > MAX_RANKS)
         return sim_error(NW_NCCL_INVALID_ARGUMENT, "Invalid rank requested : %d/%d", rank, size);
     *made = new_comm(NULL, rank, size, config);
+    (*made)->is_original = true;
     return sim_submit_job((struct job){.run = run_init, .comm = *made, .id = id});
 }
 

@@ -92,7 +92,8 @@ static void run_collective(const struct operation *op)
     nw_nccl_comm comm = op->comm;
     bool one_part_each =
         op->action == NW_REDUCE_SCATTER || op->action == NW_ALL_TO_ALL || op->action == NW_SCATTER;
-    struct shape shape = {op->action, op->bytes};
+    const char *protocol = getenv("NCCL_PROTO"); /* ranks that differ in it hang */
+    struct shape shape = {op->action | (protocol ? protocol[0] << 8 : 0), op->bytes};
     struct exchange exchange = new_exchange(2 * (size_t)comm->size);
     char *all = calloc(comm->size, op->bytes);
     for (int peer = 0; peer < comm->size; peer++) {

@@ -1,5 +1,7 @@
 /* The rendezvous, and moving bytes between ranks. */
 #include <errno.h>
+#include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -12,6 +14,8 @@
 #include "nccl_sim.h"
 
 #define ABORT_CHECK_MS 10
+#define RETRIES 30
+#define RETRY_MS 100
 
 struct id_content {
     uint64_t magic;
@@ -94,11 +98,31 @@ int sim_all_gather(nw_nccl_comm comm, const bool *excluded, void *all, size_t ea
     return sim_transfer(comm, transfers, count);
 }
 
+/* The first interface whose name starts with NCCL_SOCKET_IFNAME; if that is empty, the first that
+ * is not loopback. Unlike the real one it takes loopback when that is unset, for tests' safety. */
+static struct in_addr own_address(void)
+{
+    const char *filter = getenv("NCCL_SOCKET_IFNAME");
+    struct in_addr chosen = {htonl(INADDR_LOOPBACK)};
+    struct ifaddrs *all;
+    if (!filter || getifaddrs(&all) != 0)
+        return chosen;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        bool matches = filter[0] ? strncmp(each->ifa_name, filter, strlen(filter)) == 0 : strcmp(each->ifa_name, "lo") != 0;
+        if (matches && each->ifa_addr && each->ifa_addr->sa_family == AF_INET) {
+            chosen = ((const struct sockaddr_in *)each->ifa_addr)->sin_addr;
+            break;
+        }
+    }
+    freeifaddrs(all);
+    return chosen;
+}
+
 static int listen_anywhere(struct sockaddr_in *address)
 {
     int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     socklen_t size = sizeof *address;
-    *address = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    *address = (struct sockaddr_in){AF_INET, 0, own_address(), {0}};
     if (bind(listener, (struct sockaddr *)address, size) || listen(listener, SOMAXCONN) ||
         getsockname(listener, (struct sockaddr *)address, &size))
         abort();
@@ -113,12 +137,15 @@ static int without_delay(int socket)
 
 static int dial(const struct sockaddr_in *address, struct hello hello)
 {
-    int fd = without_delay(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
-        send(fd, &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
-        return fd;
-    sim_error(0, "Connect to 127.0.0.1<%d> failed : %s", ntohs(address->sin_port), strerror(errno));
-    close(fd);
+    for (int attempt = 0; attempt < RETRIES; attempt++) {
+        int fd = without_delay(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
+            send(fd, &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
+            return fd;
+        sim_error(0, "Connect to %s<%d> failed : %s", inet_ntoa(address->sin_addr), ntohs(address->sin_port), strerror(errno));
+        close(fd);
+        poll(NULL, 0, RETRY_MS);
+    }
     return -1;
 }
 

@@ -26,6 +26,7 @@ struct ncclComm {
     int rank;
     int size;
     int device;
+    bool is_original; /* not made from another */
     bool blocking;
     atomic_int state;
     atomic_bool aborted;

@@ -31,14 +31,15 @@ static struct nw_lane_mark extend(struct nw_comm *comm, struct nw_run *runs, siz
 TEST(sections_fit_the_smallest_trace_without_overlap)
 {
     start_trace();
-    uint64_t end = sizeof(struct nw_header);
     for (enum nw_section_kind kind = 1; kind < NW_SECTION_LIMIT; kind++) {
         const struct nw_section *section = nw_section(kind);
-        assert_true(section->offset >= end);
+        uint64_t end = section->offset + section->capacity * section->entry_size;
+        assert_true(section->offset >= sizeof(struct nw_header) && end <= SMALLEST);
         assert_true(section->capacity > section->pinned);
-        end = section->offset + section->capacity * section->entry_size;
+        for (enum nw_section_kind other = 1; other < NW_SECTION_LIMIT; other++)
+            if (other != kind)
+                assert_not_in_range(nw_section(other)->offset, section->offset, end - 1);
     }
-    assert_true(end <= SMALLEST);
 }
 
 TEST(the_setup_log_keeps_its_first_and_its_latest)

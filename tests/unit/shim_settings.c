@@ -48,7 +48,7 @@ TEST(specific_deadlines_fall_back_on_the_general_one)
     setenv("NCCLWATCH_INIT_TIMEOUT", "  ", 1);
     setenv("NCCLWATCH_COLLECTIVE_TIMEOUT", "soon", 1);
     setenv("NCCLWATCH_ACTION", "\tExit\r", 1);
-    nw_settings_load();
+    nw_settings_load(false);
     assert_int_equal(nw_settings.deadlines_ns[NW_DEADLINE_INIT], 300 * NW_SECOND);
     assert_int_equal(nw_settings.deadlines_ns[NW_DEADLINE_COLLECTIVE], 300 * NW_SECOND);
     assert_int_equal(nw_settings.deadlines_ns[NW_DEADLINE_P2P], 0);

@@ -1,0 +1,16 @@
+/* The NCCL and CUDA errors that a process never got past. */
+#ifndef DIAGNOSE_ERRORS_H
+#define DIAGNOSE_ERRORS_H
+
+#include "model/model.h"
+
+struct error {
+    const struct nw_incident *incident;
+    const struct process *process;
+    const struct member *member; /* NULL if it had no communicator */
+    int64_t time;
+};
+
+bool first_error_of(const struct process *process, struct error *error);
+
+#endif

@@ -1,0 +1,77 @@
+/* resource-limit: open files, threads or locked memory. */
+#include "diagnose/startup.h"
+
+#include <string.h>
+
+#include "diagnose/errors.h"
+
+static void advise(struct finding *finding, const struct process *process, char flag, const char *name,
+                   const char *value)
+{
+    const char *seen = process_fact(process, words("limit.%s", name).text);
+    say(finding->evidence, "Inside that process, the %s limit was %s", name, seen ? seen : "unknown");
+    if (process_uses(process, "docker"))
+        say(finding->fix, "Start the container with `--ulimit %s=%s`.", name, strcmp(value, "unlimited") ? value : "-1");
+    say(finding->fix, "Run `ulimit -%c %s` in the shell that starts the ranks%s.", flag, value,
+        process_uses(process, "slurm") ? ", and pass it on with `srun --propagate`"
+        : process_uses(process, "ray") ? ", before `ray start`" : "");
+}
+
+static bool failed_to_pin_memory(const struct process *process)
+{
+    const char *limit = process_fact(process, "limit.memlock");
+    struct error error;
+    return limit && strcmp(limit, "unlimited") != 0 && first_error_of(process, &error) &&
+           strstr(error.incident->text, "ibv_") && strstr(error.incident->text, "Cannot allocate memory");
+}
+
+static void report_locked_memory(struct report *report, struct wait_graph *graph)
+{
+    struct finding *finding = NULL;
+    EACH (struct process, process, graph->world->processes) {
+        if (!failed_to_pin_memory(process))
+            continue;
+        if (!finding) {
+            finding = add_startup_finding(report, graph, CAUSE_RESOURCE_LIMIT, LIKELY);
+            say_nccl_text(finding, process);
+            advise(finding, process, 'l', "memlock", "unlimited");
+        }
+        blame_process(finding, process);
+    }
+    if (finding)
+        summarize(finding, "%s could not lock memory for InfiniBand", name_culprits(finding->culprits).text);
+}
+
+/* Where a helper ran out, its client's cut connection is the failure, and this only the reason. */
+static bool is_a_helper(const struct process *process)
+{
+    return is_bystander(process) && process->parent;
+}
+
+void rule_resource_limit(struct report *report, struct wait_graph *graph)
+{
+    g_autoptr(GPtrArray) fatal = fatal_endpoints(report, graph, NW_ENDPOINT_LIMIT);
+    const struct endpoint *first = NULL;
+    struct finding *finding = NULL;
+    EACH (struct endpoint, limit, fatal) {
+        if (is_a_helper(limit->process) || (first && limit->entry.error != first->entry.error))
+            continue;
+        if (!first) {
+            first = limit;
+            finding = add_startup_finding(report, graph, CAUSE_RESOURCE_LIMIT, LIKELY);
+        }
+        blame_process(finding, limit->process);
+    }
+    if (!first) {
+        if (!report->findings->len)
+            report_locked_memory(report, graph);
+        return;
+    }
+    bool threads = first->entry.call == NW_ID_pthread_create;
+    summarize(finding, threads ? "%s could not start a thread" : "%s ran out of open files",
+              name_culprits(finding->culprits).text);
+    say_attempts(finding, first);
+    advise(finding, first->process, threads ? 'u' : 'n', threads ? "nproc" : "nofile", threads ? "unlimited" : "65536");
+    if (threads)
+        say(finding->fix, "A container's pids limit (Docker: --pids-limit) and `ulimit -v` have the same effect.");
+}

@@ -1,0 +1,205 @@
+/* The rendezvous was reached, and still failed: ranks that disagree, never came, or hung up. */
+#include "diagnose/startup.h"
+
+static bool is_cut_off(const struct endpoint *endpoint)
+{
+    const struct process *process = endpoint->process;
+    return endpoint->rendezvous && endpoint->entry.cuts && endpoint->entry.origin != NW_ORIGIN_NCCL &&
+           process->info.ending == NW_ENDING_EXIT && failed_soon_after(process, endpoint->entry.cut_ns) &&
+           !worked_after(process, endpoint->entry.cut_ns);
+}
+
+static bool was_cut_off(const struct process *process)
+{
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+        if (is_cut_off(endpoint))
+            return true;
+    return false;
+}
+
+/* A wait that passed its deadline, or that the job's own timeout ended. */
+static const struct endpoint *failed_peer_wait(const struct world *world)
+{
+    EACH (struct process, process, world->processes) {
+        const struct endpoint *wait = open_peer_wait(process);
+        if (wait && !(wait->entry.wait.flags & NW_WAIT_NO_DEADLINE) &&
+            (judge_endpoint(wait).gravity >= STALLED || (process->info.exit_status && !was_cut_off(process))))
+            return wait;
+    }
+    return NULL;
+}
+
+static bool starts_badly(const struct world *world)
+{
+    EACH (struct rank, rank, world->ranks)
+        if (rank->process->info.exit_status && !rank->process->info.started_up_ns)
+            return true;
+    return failed_peer_wait(world) != NULL;
+}
+
+static int launcher_size_of(const void *rank)
+{
+    return ((const struct rank *)rank)->process->launcher_size;
+}
+
+void rule_launcher_layout(struct report *report, struct wait_graph *graph)
+{
+    const struct world *world = graph->world;
+    g_autoptr(GPtrArray) twins = g_ptr_array_new();
+    g_autoptr(GHashTable) repeated = g_hash_table_new(NULL, NULL);
+    EACH (struct rank, rank, world->ranks) {
+        if (report->findings->len || rank->number < 0 || rank->number != rank->process->launcher_rank)
+            return;
+        if (world_rank(world, rank->number) != rank)
+            g_hash_table_add(repeated, GINT_TO_POINTER(rank->number));
+    }
+    EACH (struct rank, rank, world->ranks)
+        if (g_hash_table_contains(repeated, GINT_TO_POINTER(rank->number)))
+            g_ptr_array_add(twins, rank);
+    struct vote vote = count_votes(world->ranks, launcher_size_of);
+    if ((vote.count == world->ranks->len && !twins->len) || !starts_badly(world))
+        return;
+
+    struct finding *finding = add_startup_finding(report, graph, CAUSE_RANK_LAYOUT, LIKELY);
+    const GPtrArray *suspects = twins->len ? twins : world->ranks;
+    EACH (struct rank, rank, suspects) {
+        if (!twins->len && vote.is_majority && launcher_size_of(rank) == vote.value)
+            continue;
+        blame(finding, rank);
+        if (finding->culprits->len <= 3)
+            say(finding->evidence, "pid %u on %s was started as rank %d of %d", rank->process->info.pid,
+                rank->process->info.host, rank->number, launcher_size_of(rank));
+    }
+    if (twins->len)
+        summarize(finding, "more than one process was started as %s", name_culprits(finding->culprits).text);
+    else
+        summarize(finding, "the ranks disagree on the size of the job");
+    if (!twins->len && vote.is_majority)
+        say(finding->fix, "The other %u have `WORLD_SIZE=%d`.", vote.count, vote.value);
+    say(finding->fix, "Give every process the same WORLD_SIZE and a RANK of its own. With torchrun, "
+                      "check --nnodes, --nproc-per-node and --node-rank on each node.");
+}
+
+static bool has_arrived(const struct wait_graph *graph, const struct rank *rank)
+{
+    return open_peer_wait(rank->process) || was_cut_off(rank->process) || graph->meetings_of_rank[rank->index]->len;
+}
+
+static void describe_absent(struct finding *finding, const GPtrArray *absent)
+{
+    const struct process *first = ((const struct rank *)absent->pdata[0])->process;
+    bool came_late = false;
+    EACH (struct rank, rank, absent)
+        blame(finding, rank);
+    EACH_ENTRY (const struct endpoint, endpoint, first->endpoints)
+        came_late |= is_store_client(endpoint) && is_unanswered(endpoint);
+    if (first->info.ending == NW_ENDING_EXIT && !came_late) {
+        describe_departure(finding, first, process_last_seen(first));
+        return;
+    }
+    summarize(finding, "%s never got to where the others wait", name_ranks(absent).text);
+    say(finding->evidence, "Not arrived: %s, which %s", name_ranks(absent).text,
+        came_late ? "dialled the store only after it had closed" : "connected to the store, and then waited for nobody");
+    advise_stack_dump(finding, first);
+    say(finding->fix, "If it is only slow, as with a download, raise the job's timeout and NCCLWATCH_INIT_TIMEOUT.");
+}
+
+static void describe_untraced(struct finding *finding, const struct world *world)
+{
+    for (int number = 0; number < world->ranks_expected; number++)
+        if (world->ranks_expected > (int)world->ranks->len && !world_rank(world, number))
+            blame_untraced(finding, number, UNKNOWN_RANK);
+    struct nw_words who = finding->culprits->len ? name_culprits(finding->culprits) : words("a rank");
+    summarize(finding, "%s never joined the rendezvous", who.text);
+    say(finding->evidence, "Not arrived: %s, with no trace", who.text);
+    say(finding->fix, "Check that the launcher started every rank, and read the log of %s. A pod may still be pending.", who.text);
+    say(finding->fix, "If it ran on another host, report on that host's traces together with these.");
+    if (finding->culprits->len > world->ranks->len)
+        doubt(finding, POSSIBLE);
+}
+
+void rule_peer_wait(struct report *report, struct wait_graph *graph)
+{
+    const struct world *world = graph->world;
+    const struct endpoint *wait = report->findings->len ? NULL : failed_peer_wait(world);
+    if (!wait)
+        return;
+    g_autoptr(GPtrArray) arrived = g_ptr_array_new();
+    g_autoptr(GPtrArray) absent = g_ptr_array_new();
+    EACH (struct rank, rank, world->ranks)
+        g_ptr_array_add(has_arrived(graph, rank) ? arrived : absent, rank);
+    /* In gloo, every rank has been to the store; there, a rank that never came explains the rest. */
+    bool lacks_ranks = world->ranks_expected > (int)world->ranks->len && wait->entry.origin != NW_ORIGIN_GLOO;
+    bool size_is_known = world->ranks->len && ((struct rank *)world->ranks->pdata[0])->number >= 0;
+    if (!absent->len && size_is_known && world->ranks_expected == (int)world->ranks->len)
+        return;
+
+    struct finding *finding = add_startup_finding(report, graph, CAUSE_MISSING_AT_INIT, LIKELY);
+    say(finding->evidence, "Arrived: %s. %s spent %s in %s.", arrived->len ? name_ranks(arrived).text : "only a launcher",
+        name_process(wait->process).text, nw_duration(wait->entry.wait.waited_ns).text,
+        nw_describe_endpoint(&wait->entry).text);
+    if (absent->len && !lacks_ranks)
+        describe_absent(finding, absent);
+    else
+        describe_untraced(finding, world);
+    if (finding->culprits->len && absent->len > arrived->len)
+        doubt(finding, POSSIBLE);
+}
+
+static void describe_reset(struct finding *finding, const struct endpoint *client)
+{
+    const struct process *host = client->counterpart ? client->counterpart->process : NULL;
+    summarize(finding, "%s was cut off from %s", name_process(client->process).text,
+              nw_describe_address(&client->entry.address).text);
+    if (!host) {
+        say(finding->evidence, "No traced process listens on that port, so a stranger may have answered");
+        say(finding->fix, "See who listens there with `ss -tlnp 'sport = :%u'`, and read its log.", client->entry.address.port);
+        return;
+    }
+    if (host->live && !client->counterpart->entry.closed_ns && !client->counterpart->entry.accepted)
+        say(finding->evidence, "%s listens there, and never accepted the connection", name_process(host).text);
+    EACH_ENTRY (const struct endpoint, limit, host->endpoints) {
+        if (limit->entry.kind != NW_ENDPOINT_LIMIT)
+            continue;
+        say_attempts(finding, limit);
+        say(finding->fix, "Raise its limit: `ulimit -%c`, or the container's. It had run out of %s.",
+            limit->entry.error == EAGAIN ? 'u' : 'n', limit->entry.error == EAGAIN ? "threads" : "open files");
+    }
+    if (!host->live || finding->fix->len)
+        blame_process(finding, host);
+    if (!host->live)
+        say(finding->evidence, "The listener, %s, %s", name_process(host).text,
+            host->info.ending ? words("exited with status %d", host->info.exit_status).text : "was killed");
+    say(finding->fix, host->live ? "Read the log of %s. A proxy or firewall between the two can also cut connections."
+                                 : "Read the log of %s, and look for a memory kill with `dmesg -T | tail`.",
+        name_process(host).text);
+}
+
+void rule_connection_reset(struct report *report, struct wait_graph *graph)
+{
+    const struct endpoint *client = NULL;
+    g_autoptr(GPtrArray) first_to_go = g_ptr_array_new();
+    EACH (struct process, process, graph->world->processes) {
+        EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+            if (is_cut_off(endpoint) && (!client || (client->entry.kind != NW_ENDPOINT_CONNECT)))
+                client = endpoint;
+        if (process->ranks->len && process->info.exit_status && !was_cut_off(process))
+            g_ptr_array_add(first_to_go, process);
+    }
+    if (!client || report->findings->len || graph->timeline.first_stall != NEVER ||
+        (!first_to_go->len && client->entry.kind != NW_ENDPOINT_CONNECT))
+        return;
+
+    struct finding *finding = add_startup_finding(report, graph, CAUSE_CONNECTION_RESET, LIKELY);
+    say(finding->evidence, "%s: its connection %s %s (%s) was %s, and it then exited with status %d",
+        name_process(client->process).text, client->entry.kind == NW_ENDPOINT_CONNECT ? "to" : "on",
+        nw_describe_address(&client->entry.address).text, client->entry.library,
+        client->entry.cut_error ? "reset" : "closed by the other end", client->process->info.exit_status);
+    if (!first_to_go->len) {
+        describe_reset(finding, client);
+        return;
+    }
+    EACH (struct process, process, first_to_go)
+        blame_process(finding, process);
+    describe_departure(finding, first_to_go->pdata[0], process_last_seen(client->process));
+}

@@ -1,0 +1,164 @@
+#include "diagnose/startup.h"
+
+#include "diagnose/errors.h"
+
+/* Python takes seconds to exit after an exception, and a launcher to kill what is left. */
+#define SOON (30 * NW_SECOND)
+
+static bool has_nccl_error_after(const struct process *process, uint64_t ns, uint64_t within)
+{
+    struct error error;
+    return first_error_of(process, &error) && error.incident->time_ns - ns < within;
+}
+
+bool failed_soon_after(const struct process *process, uint64_t ns)
+{
+    uint64_t end = MAX(process->info.heartbeat_ns, process->info.ended_ns);
+    return (!process->live && !exited_cleanly(process) && end < ns + SOON) ||
+           has_nccl_error_after(process, ns, SOON);
+}
+
+/* NCCL's health service binds and dials in the background, and its failures harm nobody. */
+static bool holds_up_nccl(const struct endpoint *endpoint)
+{
+    const struct nw_endpoint *entry = &endpoint->entry;
+    if (has_nccl_error_after(endpoint->process, entry->failed_ns, entry->kind == NW_ENDPOINT_LISTEN ? NW_SECOND : SOON))
+        return true;
+    EACH (struct member, member, endpoint->process->members)
+        if (entry->kind != NW_ENDPOINT_LISTEN && judge_wait(member, NW_WAIT_HOST).gravity >= STANDING)
+            return true;
+    return false;
+}
+
+bool is_fatal(const struct wait_graph *graph, const struct endpoint *endpoint)
+{
+    const struct nw_endpoint *entry = &endpoint->entry;
+    const struct process *process = endpoint->process;
+    enum gravity gravity = judge_endpoint(endpoint).gravity;
+    bool is_watched = endpoint->rendezvous || !(entry->wait.flags & NW_WAIT_NO_DEADLINE);
+    if (!is_unanswered(endpoint) || (!is_watched && entry->kind != NW_ENDPOINT_LISTEN))
+        return false;
+    if (gravity >= STALLED)
+        return true;
+    if (entry->origin == NW_ORIGIN_NCCL && entry->kind != NW_ENDPOINT_LIMIT && !holds_up_nccl(endpoint))
+        return false;
+
+    bool world_stalled = graph->timeline.first_stall != NEVER;
+    if (entry->failed_ns <= entry->succeeded_ns)
+        return world_stalled && gravity >= STANDING;
+    if (moved_on_from(endpoint, entry->failed_ns))
+        return false;
+    bool by_a_framework = entry->origin != NW_ORIGIN_OTHER && entry->kind != NW_ENDPOINT_SEGMENT;
+    return failed_soon_after(process, entry->failed_ns) ||
+           (by_a_framework && (process->info.ending || world_stalled));
+}
+
+static int most_telling_first(const void *a, const void *b)
+{
+    const struct endpoint *first = *(struct endpoint *const *)a;
+    const struct endpoint *second = *(struct endpoint *const *)b;
+    if (first->rendezvous != second->rendezvous)
+        return ORDER(second->rendezvous, first->rendezvous);
+    /* A name's IPv6 address often fails too, for a reason that is beside the point. */
+    return ORDER(nw_is_ipv4(&second->entry.address), nw_is_ipv4(&first->entry.address));
+}
+
+GPtrArray *fatal_endpoints(const struct report *report, const struct wait_graph *graph,
+                           enum nw_endpoint_kind kind)
+{
+    GPtrArray *fatal = g_ptr_array_new();
+    EACH (struct process, process, graph->world->processes)
+        EACH_ENTRY (struct endpoint, endpoint, process->endpoints)
+            if (!report->findings->len && endpoint->entry.kind == kind && is_fatal(graph, endpoint))
+                g_ptr_array_add(fatal, endpoint);
+    g_ptr_array_sort(fatal, most_telling_first);
+    return fatal;
+}
+
+struct finding *add_startup_finding(struct report *report, struct wait_graph *graph, enum cause cause,
+                                    enum confidence confidence)
+{
+    explain_everything(graph);
+    return add_finding(report, cause, confidence, NULL);
+}
+
+void say_attempts(struct finding *finding, const struct endpoint *endpoint)
+{
+    const struct nw_endpoint *entry = &endpoint->entry;
+    const struct process *process = endpoint->process;
+    const struct process *other = endpoint->counterpart ? endpoint->counterpart->process : NULL;
+    bool has_failed = entry->failed_ns > entry->succeeded_ns;
+    uint64_t lasted = has_failed && entry->wait.since_ns && entry->failed_ns > entry->wait.since_ns
+                          ? MAX(entry->failed_ns - entry->wait.since_ns, entry->wait.waited_ns)
+                          : entry->wait.waited_ns;
+    uint32_t attempts = entry->attempts - entry->successes;
+    struct nw_words how_long = attempts > 1 && lasted ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
+                               : lasted >= NW_SECOND  ? words(" (after %s)", nw_duration(lasted).text)
+                                                      : words("%s", "");
+    say(finding->evidence, "%s on %s: %s by %s: %s%s", name_process(process).text,
+        name_host(process, other).text, nw_describe_endpoint(entry).text, entry->library,
+        nw_describe_error(has_failed ? entry->error : ETIMEDOUT).text, how_long.text);
+}
+
+void say_nccl_text(struct finding *finding, const struct process *process)
+{
+    struct error error;
+    if (first_error_of(process, &error) && error.incident->text[0])
+        say(finding->evidence, "NCCL says: %s", error.incident->text);
+}
+
+const struct endpoint *open_peer_wait(const struct process *process)
+{
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints) {
+        const struct nw_wait *wait = &endpoint->entry.wait;
+        if (endpoint->entry.kind != NW_ENDPOINT_WAITER || judge_endpoint(endpoint).gravity < STANDING)
+            continue;
+        if (!(wait->flags & NW_WAIT_POLLED) || wait->seen_ns + NW_SECOND > process->info.heartbeat_ns ||
+            failed_soon_after(process, wait->seen_ns))
+            return endpoint;
+    }
+    return NULL;
+}
+
+void advise_master_address(struct finding *finding, const struct process *dialler,
+                           const struct process *master)
+{
+    struct interface interface;
+    bool known = master && interface_facing(master, dialler, &interface);
+    struct nw_words address = known ? nw_describe_ip(&interface.address)
+                              : master && same_host(master, dialler) ? words("127.0.0.1")
+                                                                     : words("ADDRESS");
+    if (process_uses(dialler, "vllm") || (master && process_uses(master, "vllm")))
+        say(finding->fix, "Give vLLM each node's own address: `VLLM_HOST_IP=%s` on %s%s.", address.text,
+            master ? name_host(master, dialler).text : "the master's",
+            process_uses(dialler, "ray") ? ", before `ray start`" : "");
+    else if (process_uses(dialler, "launcher") || process_uses(dialler, "torchrun"))
+        say(finding->fix, "Start torchrun with `--master-addr=%s` on every node, or put that "
+                          "address in --rdzv-endpoint.", address.text);
+    else
+        say(finding->fix, "Set `MASTER_ADDR=%s` on every rank, or put that address wherever the job "
+                          "takes its master's from.", address.text);
+}
+
+void advise_interface(struct finding *finding, const struct process *process, enum nw_origin origin,
+                      const char *interface)
+{
+    const char *file = process_fact(process, "conf-file.NCCL_SOCKET_IFNAME");
+    const char *ignored = process_fact(process, "conf-ignored.NCCL_SOCKET_IFNAME");
+    say(finding->fix, "Set `%s_SOCKET_IFNAME=%s` on %s, and likewise on each host.",
+        origin == NW_ORIGIN_GLOO ? "GLOO" : "NCCL", interface, process->info.host);
+    if (origin == NW_ORIGIN_NCCL && file)
+        say(finding->fix, "%s sets it too, and the environment overrides that.", file);
+    else if (origin == NW_ORIGIN_NCCL && ignored)
+        say(finding->fix, "NCCL ignores its line in %s: it takes only NAME=VALUE, with no `export`, "
+                          "spaces or byte order mark.", ignored);
+}
+
+struct finding *symptom(const struct report *report)
+{
+    struct finding *finding = report->findings->len ? report->findings->pdata[0] : NULL;
+    bool is_vague = finding && (finding->cause == CAUSE_TRANSPORT_STALL || finding->cause == CAUSE_GPU_STALL ||
+                                finding->cause == CAUSE_NCCL_ERROR ||
+                                (finding->cause == CAUSE_UNKNOWN && !finding->culprits->len));
+    return is_vague && finding->comm ? finding : NULL;
+}

@@ -1,0 +1,24 @@
+/* Facts about this process and its surroundings. Each may be recorded again: only changes are
+ * added. None opens a socket. docs/trace-format.md lists the keys. */
+#ifndef NW_FACTS_H
+#define NW_FACTS_H
+
+#include "base/base.h"
+
+void nw_identify_process(struct nw_process *process);
+
+/* The program, its launcher, its limits and its allow-listed settings. */
+void nw_record_process_facts(void);
+
+/* Interfaces, addresses and InfiniBand ports. */
+void nw_record_host_facts(void);
+
+/* Every loaded NCCL, and its plugins. */
+void nw_record_library_facts(void);
+void nw_record_gpu_facts(int device);
+
+/* Parts of the process's facts. */
+void nw_record_limits(void);
+void nw_record_settings(void);
+
+#endif

@@ -1,0 +1,120 @@
+#include "facts/facts.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+
+#include "base/settings.h"
+#include "base/system.h"
+#include "ncclwatch/version.h"
+#include "record/recorder.h"
+
+/* The link reads "net:[4026531840]". */
+static uint64_t namespace_number(const char *link)
+{
+    char target[64] = "";
+    syscall(SYS_readlinkat, AT_FDCWD, link, target, sizeof target - 1);
+    const char *digits = target + strcspn(target, "0123456789");
+    return nw_parse_digits(&digits);
+}
+
+static uint64_t start_ticks(void)
+{
+    char stat[1024];
+    nw_read_file("/proc/self/stat", stat, sizeof stat);
+    const char *field = strrchr(stat, ')'); /* the name before it may hold spaces */
+    for (int number = 2; field && number < 22; number++)
+        field = strchr(field + 1, ' ');
+    if (!field)
+        return 0;
+    field++;
+    return nw_parse_digits(&field);
+}
+
+void nw_identify_process(struct nw_process *process)
+{
+    struct utsname system = {0};
+    uname(&system);
+    nw_copy_text(process->host, sizeof process->host, system.nodename);
+    nw_read_file("/proc/sys/kernel/random/boot_id", process->boot_id, sizeof process->boot_id);
+    process->boot_id[strcspn(process->boot_id, "\n")] = '\0';
+    process->pid = (uint32_t)getpid();
+    process->parent_pid = (uint32_t)getppid();
+    process->pid_namespace = namespace_number("/proc/self/ns/pid");
+    process->net_namespace = namespace_number("/proc/self/ns/net");
+    process->start_ticks = start_ticks();
+    process->opened_ns = process->heartbeat_ns = nw_now();
+    process->wall_offset_ns = (int64_t)(nw_clock(CLOCK_REALTIME) - process->opened_ns);
+}
+
+static bool has_variable_like(const char *prefix)
+{
+    for (char **entry = environ; entry && *entry; entry++)
+        if (nw_starts_with(*entry, prefix))
+            return true;
+    return false;
+}
+
+/* Only which of these are in use is recorded, so that advice can name the right flag. */
+static void record_platforms(void)
+{
+    static const struct {
+        const char *name;
+        const char *variable;
+        const char *in_command;
+        const char *file;
+    } platforms[] = {
+        {"docker", NULL, NULL, "/.dockerenv"},
+        {"docker", NULL, NULL, "/run/.containerenv"},
+        {"kubernetes", "KUBERNETES_SERVICE_HOST=", NULL, NULL},
+        {"slurm", "SLURM_JOB_ID=", NULL, NULL},
+        {"ray", "RAY_", "ray::", NULL},
+        {"vllm", "VLLM_", "vllm", NULL},
+        {"torchrun", "TORCHELASTIC_RUN_ID=", NULL, NULL},
+        {"launcher", NULL, "bin/torchrun", NULL},
+        {"launcher", NULL, "torch.distributed.run", NULL},
+        {"launcher", NULL, "torch.distributed.launch", NULL},
+    };
+    char command[512] = {0};
+    char found[128] = "";
+    nw_read_file("/proc/self/cmdline", command, sizeof command);
+    for (size_t i = 0; i < NW_COUNT(platforms); i++) {
+        const char *word = platforms[i].in_command;
+        if ((platforms[i].variable && has_variable_like(platforms[i].variable)) ||
+            (word && memmem(command, sizeof command, word, strlen(word))) ||
+            (platforms[i].file && syscall(SYS_faccessat, AT_FDCWD, platforms[i].file, F_OK) == 0))
+            nw_append(found, sizeof found, "%s%s", found[0] ? " " : "", platforms[i].name);
+    }
+    nw_record_fact("platforms", found);
+}
+
+static void record_limit(const char *key, int resource)
+{
+    struct rlimit limit;
+    char value[24] = "unlimited";
+    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        snprintf(value, sizeof value, "%llu", (unsigned long long)limit.rlim_cur);
+    nw_record_fact(key, value);
+}
+
+void nw_record_limits(void)
+{
+    record_limit("limit.nofile", RLIMIT_NOFILE);
+    record_limit("limit.memlock", RLIMIT_MEMLOCK);
+    record_limit("limit.nproc", RLIMIT_NPROC);
+}
+
+void nw_record_process_facts(void)
+{
+    char program[PATH_MAX] = "";
+    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+    nw_record_fact("shim.version", NW_VERSION);
+    nw_record_fact("program", program);
+    if (nw_settings.run[0])
+        nw_record_fact("run", nw_settings.run);
+    record_platforms();
+    nw_record_limits();
+    nw_record_settings();
+}

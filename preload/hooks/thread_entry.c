@@ -1,0 +1,41 @@
+/* Wrappers for threads: running out of them, and gloo's waits, which make no other call. */
+#include "hooks/thread_entry.h"
+
+#include <signal.h>
+
+#include "hooks/next.h"
+#include "startup/peer_waits.h"
+
+NW_WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes,
+        void *(*body)(void *), void *argument)
+{
+    int error = NW_CALL(pthread_create)(thread, attributes, body, argument);
+    if (error == EAGAIN)
+        NW_OBSERVE(nw_note_limit(NW_SITE, NW_ID_pthread_create, error));
+    return error;
+}
+
+NW_WRAP(int, pthread_cond_timedwait, pthread_cond_t *condition, pthread_mutex_t *mutex,
+        const struct timespec *until)
+{
+    if (!nw_is_gloo_wait(NW_SITE))
+        return NW_CALL(pthread_cond_timedwait)(condition, mutex, until);
+    NW_OBSERVE(nw_gloo_wait_begin());
+    int error = NW_CALL(pthread_cond_timedwait)(condition, mutex, until);
+    NW_OBSERVE(nw_gloo_wait_end(NW_SITE, error));
+    return error;
+}
+
+int nw_start_thread(void *(*body)(void *))
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = NW_NEXT(pthread_create)(&thread, NULL, body, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error)
+        pthread_detach(thread);
+    return error;
+}

@@ -1,0 +1,185 @@
+"""NCCL's own start-up: interfaces, versions, settings, GPUs and the fabric."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from runner import BUILD, JOB, JOBS, real_nccl_folders
+
+sim_only = pytest.mark.sim_only
+gpu_only = pytest.mark.gpu_only
+OLD_NCCL = BUILD / "old-nccl/nvidia/nccl/lib/libnccl.so.2"
+SHORT_JOB = ["sync", "meet", "ready", "init", "allreduce count=100000", "sync", "destroy"]
+
+
+def new_nccl():
+    return next(path for lib in real_nccl_folders() for path in Path(lib).glob("libnccl.so.2"))
+
+
+@pytest.fixture
+def real_nccl(python_job, host):
+    def start(scenario, *libraries, **env):
+        env = {"LD_LIBRARY_PATH": None, "JOB_LIBRARIES": " ".join(map(str, libraries)), **env}
+        job = python_job("nccl_host_job.py", scenario, size=1, hosts=[host], env=env)
+        job.wait()
+        return job.report()
+
+    return start
+
+
+@sim_only
+def test_case_4b_header_is_newer_than_the_library(real_nccl):
+    report = real_nccl("init", OLD_NCCL)
+    report.assert_finds("version-mismatch", [0], "proved", verdict="failed")
+    assert "built for NCCL 2.18.1, and loaded 2.14.3" in report.findings[0]["summary"]
+    assert str(OLD_NCCL) in report.evidence
+    assert "-2147483648" in report.evidence
+
+
+@sim_only
+def test_two_real_copies_side_by_side(real_nccl):
+    real_nccl("id", OLD_NCCL, new_nccl()).assert_healthy()
+
+
+@sim_only
+@pytest.mark.parametrize("value", ["ib0", "=eth", "^eth,lo", " eth0"])
+def test_filter_matches_no_interface(real_nccl, host, value):
+    host.plug_in(1)
+    report = real_nccl("id", new_nccl(), NCCL_SOCKET_IFNAME=value)
+    report.assert_finds("wrong-interface", [0], "proved", verdict="failed")
+    assert report.advised_setting() == {"NCCL_SOCKET_IFNAME": "eth0"}
+    real_nccl("id", new_nccl(), **report.advised_setting()).assert_healthy()
+
+
+@sim_only
+def test_filter_from_a_file_saved_on_windows(real_nccl, host, tmp_path):
+    host.plug_in(1)
+    conf = tmp_path / "nccl.conf"
+    conf.write_bytes(b"# NCCL_SOCKET_IFNAME=lo\r\nNCCL_SOCKET_IFNAME=eth0\r\n")
+    report = real_nccl("id", new_nccl(), NCCL_SOCKET_IFNAME=None, NCCL_CONF_FILE=conf)
+    report.assert_finds("wrong-interface", [0], "proved", verdict="failed")
+    assert r'"eth0\r"' in report.findings[0]["summary"]
+    assert str(conf) in report.fix
+
+
+@pytest.mark.parametrize("addresses", [("10.99.0.1/24", "10.99.0.2/24"), ("172.17.0.1/16",) * 2])
+def test_case_5b_nccl_chooses_the_wrong_card(steps, cluster, deadline, tmp_path, addresses):
+    hosts = [cluster.add_host(name) for name in ("node-a", "node-b")]
+    for number, host in enumerate(hosts):
+        host.add_dead_end("br0", addresses[number])
+        host.plug_in(number + 1)
+    conf = tmp_path / "nccl.conf"
+    conf.write_text("export NCCL_SOCKET_IFNAME=eth0\n")
+    env = {"NCCL_SOCKET_IFNAME": "", "NCCL_CONF_FILE": conf}
+
+    job = steps(SHORT_JOB, size=2, hosts=hosts, env={**env, "NCCLWATCH_TIMEOUT": 1.5 * deadline})
+    report = job.await_stall().report()
+    job.kill()
+    report.assert_finds("wrong-interface", [0], "likely")
+    assert "chose br0" in report.findings[0]["summary"]
+    assert "NCCL ignores its line" in report.fix
+    cured = steps(SHORT_JOB, size=2, hosts=hosts, env={**env, **report.advised_setting()})
+    cured.finish().report().assert_healthy()
+
+
+@sim_only
+def test_ranks_run_different_versions(launch):
+    def command(library):
+        return [sys.executable, JOBS / "load_locally.py", library, *SHORT_JOB]
+
+    job = launch([command(f"{JOB}.so"), command(f"{JOB}-other.so"), command(f"{JOB}.so")])
+    job.wait()
+    report = job.report()
+    report.assert_finds("version-mismatch", [1], "likely", verdict="failed")
+    assert "rank 1 has NCCL 2.18.1" in report.evidence
+
+
+def test_setting_differs(steps, deadline, tmp_path):
+    conf = tmp_path / "nccl.conf"
+    conf.write_text("NCCL_PROTO=LL\n")
+
+    def env(rank):
+        own = {"NCCL_CONF_FILE": conf} if rank == 2 else {"NCCL_PROTO": "Simple"}
+        return {**own, "NCCLWATCH_COLLECTIVE_TIMEOUT": 2 * deadline}
+
+    report = steps(SHORT_JOB, env=env).await_stall().report()
+    report.assert_finds("setting-mismatch", [2], "likely")
+    cured = steps(SHORT_JOB, env=lambda rank: {**env(rank), **report.advised_setting()})
+    cured.finish().report().assert_healthy()
+
+
+@sim_only
+def test_settings_may_differ_in_a_healthy_job(steps):
+    job = steps(SHORT_JOB, env=lambda rank: {"NCCL_CROSS_NIC": rank})
+    job.finish().report().assert_healthy()
+
+
+def test_two_ranks_share_a_gpu(steps):
+    job = steps(SHORT_JOB, env=lambda rank: {"NCCL_HOSTID": "other" if rank == 0 else "same"})
+    job.wait([1, 2])
+    job.kill()
+    job.report().assert_finds("rank-layout", [1, 2], "likely", verdict="failed")
+
+
+@sim_only
+def test_locked_memory_limit(steps):
+    text = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
+    job = steps(
+        SHORT_JOB,
+        program=["sh", "-c", 'ulimit -l 64; exec "$@"', "sh", JOB],
+        env=lambda rank: {"SIM_NCCL_INIT_ERROR": text if rank == 1 else None},
+    )
+    job.wait()
+    report = job.report()
+    report.assert_finds("resource-limit", [1], "likely", verdict="failed")
+    assert "memlock limit was 65536" in report.evidence
+
+
+@sim_only
+def test_infiniband_port_is_down_on_one_host(steps, two_hosts, short_deadlines):
+    port = "/sys/class/infiniband/mlx5_0/ports/1"
+    for host, state in zip(two_hosts, ("4: ACTIVE", "1: DOWN")):
+        host.run(f"mount -t tmpfs none /sys/class; mkdir -p {port}; echo '{state}' > {port}/state")
+    script = ["init", "allreduce", "sync", "meet", "ready", "await", "allreduce", "sync"]
+    env = {**short_deadlines, "NCCL_SOCKET_IFNAME": "eth0", "NCCL_IB_DISABLE": None}
+    job = steps(script, size=2, hosts=two_hosts, env=env)
+    job.await_ready()
+    two_hosts[1].firewall("iifname eth0 drop")
+    job.release()
+    report = job.await_stall().report()
+    report.assert_finds("transport-stall", [], "likely")
+    assert report.json["suspect_hosts"] == ["node-b"]
+    assert report.advised_setting() == {"NCCL_IB_HCA": "^mlx5_0:1"}
+
+
+@gpu_only
+def test_case_2_nccls_own_shared_memory_failure(python_job, host):
+    host.mount_shm("size=8m")
+    job = python_job("torch_job.py", "healthy", size=2, hosts=[host] * 2)
+    job.wait()
+    report = job.report()
+    report.assert_finds("shm-full", [], "proved", verdict="failed")
+    assert "shared memory segment" in report.evidence
+
+    host.mount_shm("size=" + report.fix.split("--shm-size=")[1].split("`")[0])
+    python_job("torch_job.py", "healthy", size=2, hosts=[host] * 2).finish().report().assert_healthy()
+
+
+@gpu_only
+def test_case_1_cupys_store_with_its_port_taken(launch, host, stranger):
+    code = """
+import os, cupy, cupyx.distributed
+group = cupyx.distributed.init_process_group(2, int(os.environ["RANK"]), port=int(os.environ["PORT"]))
+group.barrier()
+group.stop()
+"""
+    owner = stranger(13333)
+    job = launch([[sys.executable, "-c", code]] * 2, hosts=[host] * 2, env={"PORT": 13333})
+    assert job.wait() == [1, 1]
+    report = job.report()
+    report.assert_finds("port-taken", [None], "proved", verdict="failed")
+    assert report.findings[0]["culprits"][0]["pid"] == owner
+
+    port = report.fix.split("such as ")[1].split(".")[0]
+    cured = launch([[sys.executable, "-c", code]] * 2, hosts=[host] * 2, env={"PORT": port})
+    cured.finish().report().assert_healthy()

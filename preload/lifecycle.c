@@ -7,18 +7,18 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "facts/facts.h"
 #include "gpu/graphs.h"
 #include "gpu/poller.h"
 #include "gpu/replay.h"
 #include "hooks/loader.h"
 #include "hooks/nccl_library.h"
+#include "hooks/next.h"
 #include "nccl/caller.h"
 #include "nccl/keys.h"
-#include "facts/facts.h"
-#include "hooks/next.h"
+#include "record/trace_file.h"
 #include "startup/descriptors.h"
 #include "startup/peer_waits.h"
-#include "record/trace_file.h"
 #include "watchdog/messenger.h"
 #include "watchdog/watchdog.h"
 
@@ -159,7 +159,8 @@ static bool open_trace(void)
     struct nw_process process = {.gaps = NW_LOAD(early_gaps),
                                  .flags = NW_PROCESS_BYSTANDER | (forked ? NW_PROCESS_FORKED : 0)};
     nw_identify_process(&process);
-    if (!nw_trace_file_open(&file, nw_settings.directory, process.host, size, nw_bystander_size(size)))
+    if (!nw_trace_file_open(&file, nw_settings.directory, process.host, size,
+                            nw_bystander_size(size)))
         return false;
     nw_recorder_start(file.memory, size);
     *nw_self = process;

@@ -143,7 +143,9 @@ while True:
     connection.recv(1)
     connection.close()
 """
-        holders.append(subprocess.Popen([*host.enter(), sys.executable, "-c", code], stdout=subprocess.PIPE))
+        holders.append(
+            subprocess.Popen([*host.enter(), sys.executable, "-c", code], stdout=subprocess.PIPE)
+        )
         holders[-1].stdout.readline()
         return holders[-1].pid
 

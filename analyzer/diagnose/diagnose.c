@@ -8,11 +8,12 @@
 #define NOTABLE_WAIT (10 * NW_SECOND)
 
 static void (*const rules[])(struct report *, struct wait_graph *) = {
-    rule_rank_layout, rule_call_mismatch, rule_port_taken, rule_shared_memory, rule_resource_limit,
-    rule_interface_filter, rule_name_resolution, rule_failed_connect, rule_launcher_layout,
-    rule_first_error, rule_peer_wait, rule_connection_reset, rule_rank_gone, rule_rank_absent,
-    rule_gpu_blocked, rule_deadlock, rule_untraced, rule_all_arrived, rule_gpu_stall, rule_teardown,
-    rule_disagreement, rule_fabric,
+    rule_rank_layout,     rule_call_mismatch,    rule_port_taken,      rule_shared_memory,
+    rule_resource_limit,  rule_interface_filter, rule_name_resolution, rule_failed_connect,
+    rule_launcher_layout, rule_first_error,      rule_peer_wait,       rule_connection_reset,
+    rule_rank_gone,       rule_rank_absent,      rule_gpu_blocked,     rule_deadlock,
+    rule_untraced,        rule_all_arrived,      rule_gpu_stall,       rule_teardown,
+    rule_disagreement,    rule_fabric,
 };
 
 /* The longest wait in the world, whether or not it is a stall. */
@@ -102,18 +103,19 @@ static char *find_doubt(const struct report *report)
     g_autoptr(GPtrArray) failed = g_ptr_array_new();
     g_autoptr(GPtrArray) silent = g_ptr_array_new();
     EACH (struct process, process, world->processes)
-        if (!process->live && !exited_cleanly(process) && !(is_bystander(process) && world->ranks->len))
+        if (!process->live && !exited_cleanly(process) &&
+            !(is_bystander(process) && world->ranks->len))
             g_ptr_array_add(process->info.ending ? failed : silent, process);
     const struct member *waiter = NULL;
     const struct nw_wait *wait = longest_wait(world, &waiter);
     const struct comm *uneven = world->live ? NULL : find_uneven_comm(world);
 
     if (failed->len)
-        return g_strdup_printf("%s exited with status %d, and NCCL shows no fault",
+        return g_strdup_printf("%s exited with status %d, and the traces show no fault",
                                name_processes(failed).text,
                                ((const struct process *)failed->pdata[0])->info.exit_status);
     if (silent->len)
-        return g_strdup_printf("%s ended without an exit, and NCCL shows no fault",
+        return g_strdup_printf("%s ended without an exit, and the traces show no fault",
                                name_processes(silent).text);
     if (world->live && wait && wait->waited_ns >= NOTABLE_WAIT)
         return g_strdup_printf("%s has waited %s in %s, and its deadline has not passed",

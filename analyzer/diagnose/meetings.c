@@ -41,7 +41,8 @@ static void join(struct wait_graph *graph, GPtrArray *of_comm, struct member *me
 
 static bool stands(const struct wait_graph *graph, const struct member *member, struct stall stall)
 {
-    return stall.gravity >= STANDING && (stall.since <= graph->timeline.first_departure || !member->process->clock_aligned);
+    return stall.gravity >= STANDING &&
+           (stall.since <= graph->timeline.first_departure || !member->process->clock_aligned);
 }
 
 static void join_for_lane(struct wait_graph *graph, GPtrArray *of_comm, struct member *member,

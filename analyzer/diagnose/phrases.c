@@ -37,7 +37,8 @@ struct nw_words name_culprits(const GArray *culprits)
 
 static void add_name(GArray *culprits, const struct rank *rank, const struct process *process)
 {
-    struct culprit culprit = {rank ? rank->number : UNKNOWN_RANK, UNKNOWN_RANK, process, process->info.pid};
+    struct culprit culprit = {rank ? rank->number : UNKNOWN_RANK, UNKNOWN_RANK, process,
+                              process->info.pid};
     g_array_append_val(culprits, culprit);
 }
 

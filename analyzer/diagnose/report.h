@@ -18,31 +18,31 @@ enum confidence {
 };
 
 /* X(enumerator, name in reports, meaning) */
-#define CAUSES(X)                                                                           \
+#define CAUSES(X)                                                                                 \
     X(CAUSE_LOOPBACK_ADDRESS, "loopback-address", "a loopback address was used for another host") \
-    X(CAUSE_UNREACHABLE_ADDRESS, "unreachable-address", "no answer, or no route") \
-    X(CAUSE_NO_LISTENER, "no-listener", "refused, and nobody listens there") \
-    X(CAUSE_NAME_RESOLUTION, "name-resolution", "the peer's name does not resolve") \
-    X(CAUSE_WRONG_INTERFACE, "wrong-interface", "not an interface that the peers can reach") \
-    X(CAUSE_PORT_TAKEN, "port-taken", "the job's port belongs to somebody else") \
-    X(CAUSE_CONNECTION_RESET, "connection-reset", "a rendezvous connection was cut") \
-    X(CAUSE_SHM_FULL, "shm-full", "no room in /dev/shm") \
-    X(CAUSE_SHM_UNAVAILABLE, "shm-unavailable", "shared memory can't be made or found") \
-    X(CAUSE_RESOURCE_LIMIT, "resource-limit", "a limit of the process is too low") \
-    X(CAUSE_VERSION_MISMATCH, "version-mismatch", "NCCL versions that don't work together") \
-    X(CAUSE_SETTING_MISMATCH, "setting-mismatch", "a setting that must agree differs") \
-    X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                 \
-    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined")     \
-    X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")        \
-    X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")          \
-    X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")               \
-    X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                   \
-    X(CAUSE_GPU_BLOCKED, "gpu-blocked", "earlier work on its GPU never finished")           \
-    X(CAUSE_TRANSPORT_STALL, "transport-stall", "data does not arrive between the GPUs")    \
-    X(CAUSE_GPU_STALL, "gpu-stall", "GPU work that the shim can't see into never finished") \
-    X(CAUSE_GPU_ERROR, "gpu-error", "the CUDA driver reports a fault")                      \
-    X(CAUSE_NCCL_ERROR, "nccl-error", "NCCL returned an error")                             \
-    X(CAUSE_TEARDOWN_HANG, "teardown-hang", "ending a communicator never returned")         \
+    X(CAUSE_UNREACHABLE_ADDRESS, "unreachable-address", "no answer, or no route")                 \
+    X(CAUSE_NO_LISTENER, "no-listener", "refused, and nobody listens there")                      \
+    X(CAUSE_NAME_RESOLUTION, "name-resolution", "the peer's name does not resolve")               \
+    X(CAUSE_WRONG_INTERFACE, "wrong-interface", "not an interface that the peers can reach")      \
+    X(CAUSE_PORT_TAKEN, "port-taken", "the job's port belongs to somebody else")                  \
+    X(CAUSE_CONNECTION_RESET, "connection-reset", "a rendezvous connection was cut")              \
+    X(CAUSE_SHM_FULL, "shm-full", "no room in /dev/shm")                                          \
+    X(CAUSE_SHM_UNAVAILABLE, "shm-unavailable", "shared memory can't be made or found")           \
+    X(CAUSE_RESOURCE_LIMIT, "resource-limit", "a limit of the process is too low")                \
+    X(CAUSE_VERSION_MISMATCH, "version-mismatch", "NCCL versions that don't work together")       \
+    X(CAUSE_SETTING_MISMATCH, "setting-mismatch", "a setting that must agree differs")            \
+    X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                       \
+    X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined")                            \
+    X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")              \
+    X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")                \
+    X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")                     \
+    X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                         \
+    X(CAUSE_GPU_BLOCKED, "gpu-blocked", "earlier work on its GPU never finished")                 \
+    X(CAUSE_TRANSPORT_STALL, "transport-stall", "data does not arrive between the GPUs")          \
+    X(CAUSE_GPU_STALL, "gpu-stall", "GPU work that the shim can't see into never finished")       \
+    X(CAUSE_GPU_ERROR, "gpu-error", "the CUDA driver reports a fault")                            \
+    X(CAUSE_NCCL_ERROR, "nccl-error", "NCCL returned an error")                                   \
+    X(CAUSE_TEARDOWN_HANG, "teardown-hang", "ending a communicator never returned")               \
     X(CAUSE_UNKNOWN, "unknown", "the evidence doesn't say why")
 
 enum cause {

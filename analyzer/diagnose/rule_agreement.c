@@ -10,9 +10,20 @@
 
 /* Others, such as the interface's name, may rightly differ from host to host. */
 static const char *const must_agree[] = {
-    "NCCL_ALGO", "NCCL_PROTO", "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", "NCCL_IB_DISABLE",
-    "NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", "NCCL_CUMEM_ENABLE", "NCCL_NVLS_ENABLE",
-    "NCCL_COLLNET_ENABLE", "NCCL_RUNTIME_CONNECT", "NCCL_SOCKET_FAMILY", "NCCL_CROSS_NIC",
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NCCL_NET",
+    "NCCL_NET_PLUGIN",
+    "NCCL_TUNER_PLUGIN",
+    "NCCL_IB_DISABLE",
+    "NCCL_BUFFSIZE",
+    "NCCL_P2P_NET_CHUNKSIZE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_COLLNET_ENABLE",
+    "NCCL_RUNTIME_CONNECT",
+    "NCCL_SOCKET_FAMILY",
+    "NCCL_CROSS_NIC",
 };
 
 static const char *library_fact(const struct member *member, const char *what)
@@ -44,8 +55,10 @@ static bool has_newer_header(const struct member *member)
     int version = version_of(member);
     return version && (int)member->entry.header_version / 100 > version / 100 &&
            first_error_of(member->process, &error) && error.member == member &&
-           error.incident->result == NW_NCCL_INVALID_ARGUMENT && nw_creates_comm(nw_call_action(error.incident->args.call)) &&
-           (strstr(error.incident->text, "config") || (version < FIRST_VERSION_WITH_UNSET_BLOCKING && !error.incident->text[0]));
+           error.incident->result == NW_NCCL_INVALID_ARGUMENT &&
+           nw_creates_comm(nw_call_action(error.incident->args.call)) &&
+           (strstr(error.incident->text, "config") ||
+            (version < FIRST_VERSION_WITH_UNSET_BLOCKING && !error.incident->text[0]));
 }
 
 static bool explain_by_header(struct finding *finding)
@@ -60,10 +73,14 @@ static bool explain_by_header(struct finding *finding)
     struct nw_words header = name_version(first->entry.header_version);
     revise(finding, CAUSE_VERSION_MISMATCH, PROVED);
     blame_members(finding, culprits);
-    summarize(finding, "the job was built for NCCL %s, and loaded %s", header.text, name_version(version_of(first)).text);
+    summarize(finding, "the job was built for NCCL %s, and loaded %s", header.text,
+              name_version(version_of(first)).text);
     say_library(finding, first);
-    say(finding->fix, "Have it load NCCL %s or newer. With pip, two nvidia-nccl packages overwrite each other: "
-                      "see `pip list | grep nccl`, uninstall all, and reinstall the one that the framework needs.", header.text);
+    say(finding->fix,
+        "Have it load NCCL %s or newer. With pip, two nvidia-nccl packages overwrite each other: "
+        "see `pip list | grep nccl`, uninstall all, and reinstall the one that the framework "
+        "needs.",
+        header.text);
     return true;
 }
 
@@ -84,15 +101,18 @@ static bool explain_by_versions(struct finding *finding)
     summarize(finding, "the ranks run different versions of NCCL");
     say_library(finding, odd);
     say_library(finding, usual);
-    say(finding->fix, "Use one NCCL, such as %s, on every host: the same image, or the same nvidia-nccl package "
-                      "and LD_LIBRARY_PATH.", name_version(vote.value).text);
+    say(finding->fix,
+        "Use one NCCL, such as %s, on every host: the same image, or the same nvidia-nccl package "
+        "and LD_LIBRARY_PATH.",
+        name_version(vote.value).text);
     return true;
 }
 
 /* NULL stands for the loaded plugins. */
 static const char *value_of(const struct member *member, const char *setting)
 {
-    const char *value = setting ? process_setting(member->process, setting) : process_fact(member->process, "plugins");
+    const char *value = setting ? process_setting(member->process, setting)
+                                : process_fact(member->process, "plugins");
     return value ? value : "";
 }
 
@@ -119,22 +139,26 @@ static bool explain_by_setting(struct finding *finding, const char *setting, boo
     g_autoptr(GPtrArray) usual = g_ptr_array_new();
     g_autoptr(GPtrArray) odd = g_ptr_array_new();
     for (guint i = 0; i < members->len; i++)
-        g_ptr_array_add(g_array_index(values, int, i) == vote.value ? usual : odd, members->pdata[i]);
+        g_ptr_array_add(g_array_index(values, int, i) == vote.value ? usual : odd,
+                        members->pdata[i]);
     struct nw_words usual_value = name_value(setting, value_of(usual->pdata[0], setting));
     say(finding->evidence, "%s: %s. But %s: %s.", name_members(usual).text, usual_value.text,
-        name_rank(((struct member *)odd->pdata[0])->rank).text, name_value(setting, value_of(odd->pdata[0], setting)).text);
+        name_rank(((struct member *)odd->pdata[0])->rank).text,
+        name_value(setting, value_of(odd->pdata[0], setting)).text);
     if (has_worked)
         return false;
     revise(finding, CAUSE_SETTING_MISMATCH, LIKELY);
     blame_members(finding, vote.is_majority ? odd : members);
     summarize(finding, "%s differs between the ranks", setting ? setting : "NCCL's plugin");
-    say(finding->fix, "Have `%s` on every rank. Look in ~/.nccl.conf and /etc/nccl.conf too.", usual_value.text);
+    say(finding->fix, "Have `%s` on every rank. Look in ~/.nccl.conf and /etc/nccl.conf too.",
+        usual_value.text);
     return true;
 }
 
 static char *gpu_identity(const struct member *member)
 {
-    const char *uuid = process_fact(member->process, words("gpu.%d.uuid", member->entry.device).text);
+    const char *uuid =
+        process_fact(member->process, words("gpu.%d.uuid", member->entry.device).text);
     const char *host_id = process_setting(member->process, "NCCL_HOSTID");
     return uuid ? g_strdup_printf("%s %s", uuid, host_id ? host_id : "") : NULL;
 }
@@ -149,14 +173,17 @@ static bool explain_by_shared_gpu(struct finding *finding)
             g_hash_table_insert(users, identity, member);
         if (!other)
             continue;
-        const char *bus = process_fact(member->process, words("gpu.%d.bus", member->entry.device).text);
+        const char *bus =
+            process_fact(member->process, words("gpu.%d.bus", member->entry.device).text);
         revise(finding, CAUSE_RANK_LAYOUT, LIKELY);
         blame(finding, other->rank);
         blame(finding, member->rank);
         summarize(finding, "%s share one GPU", name_culprits(finding->culprits).text);
-        say(finding->evidence, "Both use the GPU at %s on %s", bus ? bus : "one address", member->process->info.host);
-        say(finding->fix, "Give each rank a GPU of its own before its first collective (PyTorch: "
-                          "`torch.cuda.set_device(local_rank)`), and start no more ranks than there are GPUs.");
+        say(finding->evidence, "Both use the GPU at %s on %s", bus ? bus : "one address",
+            member->process->info.host);
+        say(finding->fix,
+            "Give each rank a GPU of its own before its first collective (PyTorch: "
+            "`torch.cuda.set_device(local_rank)`), and start no more ranks than there are GPUs.");
         return true;
     }
     return false;

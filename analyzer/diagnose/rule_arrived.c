@@ -10,8 +10,8 @@ static bool spans_hosts(const struct comm *comm)
     EACH (struct member, member, comm->members) {
         const struct process *process = member->process;
         /* NCCL takes ranks with different NCCL_HOSTIDs for different hosts. */
-        if (!same_host(process, first) ||
-            g_strcmp0(process_setting(process, "NCCL_HOSTID"), process_setting(first, "NCCL_HOSTID")))
+        if (!same_host(process, first) || g_strcmp0(process_setting(process, "NCCL_HOSTID"),
+                                                    process_setting(first, "NCCL_HOSTID")))
             return true;
     }
     return false;

@@ -31,14 +31,19 @@ static bool was_up(const struct endpoint *dial)
 {
     const struct endpoint *listener = dial->counterpart;
     const struct process *host = listener->process;
-    int64_t skew = same_host(host, dial->process) ? 0 : last_heard(host) - last_heard(dial->process);
+    int64_t skew =
+        same_host(host, dial->process) ? 0 : last_heard(host) - last_heard(dial->process);
     skew = llabs(skew) > SKEW ? skew : 0;
     int64_t began = wall_time(dial->process, dial->entry.wait.since_ns) + skew;
-    int64_t ended = (dial->entry.flags & NW_ENDPOINT_PENDING ? last_heard(dial->process)
-                                                             : wall_time(dial->process, dial->entry.failed_ns)) + skew;
+    int64_t ended = (dial->entry.flags & NW_ENDPOINT_PENDING
+                         ? last_heard(dial->process)
+                         : wall_time(dial->process, dial->entry.failed_ns)) +
+                    skew;
     int64_t closed = listener->entry.closed_ns ? wall_time(host, listener->entry.closed_ns)
-                     : host->live              ? INT64_MAX : last_heard(host);
-    return is_listening(listener) && wall_time(host, listener->entry.succeeded_ns) < ended && began < closed;
+                     : host->live              ? INT64_MAX
+                                               : last_heard(host);
+    return is_listening(listener) && wall_time(host, listener->entry.succeeded_ns) < ended &&
+           began < closed;
 }
 
 static void blame_diallers(struct finding *finding, const struct attempt *attempt)
@@ -54,20 +59,24 @@ static void say_listener(struct finding *finding, const struct attempt *attempt)
     const struct nw_address *address = &attempt->listener->entry.address;
     say(finding->evidence, "%s on %s listens on %s", name_process(attempt->host).text,
         name_host(attempt->host, attempt->dialler).text,
-        is_wildcard(address) ? words("port %u", address->port).text : nw_describe_address(address).text);
+        is_wildcard(address) ? words("port %u", address->port).text
+                             : nw_describe_address(address).text);
 }
 
 static bool is_between_peers(const struct attempt *attempt)
 {
-    return attempt->dial->entry.origin == NW_ORIGIN_NCCL || attempt->dial->entry.origin == NW_ORIGIN_GLOO;
+    return attempt->dial->entry.origin == NW_ORIGIN_NCCL ||
+           attempt->dial->entry.origin == NW_ORIGIN_GLOO;
 }
 
 /* A name other than localhost that this process resolved to the address. */
-static const char *name_resolving_to(const struct process *process, const struct nw_address *address)
+static const char *name_resolving_to(const struct process *process,
+                                     const struct nw_address *address)
 {
     EACH_ENTRY (const struct endpoint, lookup, process->endpoints)
         if (lookup->entry.kind == NW_ENDPOINT_LOOKUP && lookup->entry.successes &&
-            same_ip(&lookup->entry.address, address) && !g_str_has_prefix(lookup->entry.name, "localhost"))
+            same_ip(&lookup->entry.address, address) &&
+            !g_str_has_prefix(lookup->entry.name, "localhost"))
             return lookup->entry.name;
     return NULL;
 }
@@ -85,10 +94,13 @@ static void describe_loopback(struct finding *finding, const struct attempt *att
         blame_process(finding, culprit);
     else
         blame_diallers(finding, attempt);
-    summarize(finding, was_published ? "%s gave out %s, which other hosts can't reach" : "%s dialled %s, its own machine",
+    summarize(finding,
+              was_published ? "%s gave out %s, which other hosts can't reach"
+                            : "%s dialled %s, its own machine",
               name_culprits(finding->culprits).text, nw_describe_ip(target).text);
     if (name)
-        say(finding->evidence, "On %s, \"%s\" resolves to %s", name_host(culprit, NULL).text, name, nw_describe_ip(target).text);
+        say(finding->evidence, "On %s, \"%s\" resolves to %s", name_host(culprit, NULL).text, name,
+            nw_describe_ip(target).text);
 
     struct interface facing = {.name = "eth0"};
     bool known = interface_facing(attempt->host, attempt->dialler, &facing);
@@ -97,7 +109,8 @@ static void describe_loopback(struct finding *finding, const struct attempt *att
     else
         advise_master_address(finding, attempt->dialler, attempt->host);
     if (name && known)
-        say(finding->fix, "Or correct /etc/hosts there, so that \"%s\" is %s.", name, nw_describe_ip(&facing.address).text);
+        say(finding->fix, "Or correct /etc/hosts there, so that \"%s\" is %s.", name,
+            nw_describe_ip(&facing.address).text);
     say(finding->ruled_out, "a firewall (nothing left the dialler's host)");
 }
 
@@ -109,7 +122,8 @@ static bool describe_wrong_interface(struct finding *finding, const struct attem
     struct interface facing;
     if (!is_between_peers(attempt) || same_host(attempt->host, attempt->dialler) ||
         !find_interface(attempt->host, &attempt->dial->entry.address, &chosen) ||
-        !interface_facing(attempt->host, attempt->dialler, &facing) || strcmp(facing.name, chosen.name) == 0)
+        !interface_facing(attempt->host, attempt->dialler, &facing) ||
+        strcmp(facing.name, chosen.name) == 0)
         return false;
     enum nw_origin origin = attempt->dial->entry.origin;
     finding->cause = CAUSE_WRONG_INTERFACE;
@@ -117,10 +131,12 @@ static bool describe_wrong_interface(struct finding *finding, const struct attem
     EACH (struct endpoint, dial, attempt->all)
         if (dial->counterpart && dial->entry.origin == origin)
             blame_process(finding, dial->counterpart->process);
-    summarize(finding, "%s on %s chose %s, which its peers can't reach", origin == NW_ORIGIN_GLOO ? "gloo" : "NCCL",
-              name_culprits(finding->culprits).text, chosen.name);
-    say(finding->evidence, "That address is on %s. The one that faces %s is %s, on %s.", chosen.name,
-        name_host(attempt->dialler, attempt->host).text, nw_describe_ip(&facing.address).text, facing.name);
+    summarize(finding, "%s on %s chose %s, which its peers can't reach",
+              origin == NW_ORIGIN_GLOO ? "gloo" : "NCCL", name_culprits(finding->culprits).text,
+              chosen.name);
+    say(finding->evidence, "That address is on %s. The one that faces %s is %s, on %s.",
+        chosen.name, name_host(attempt->dialler, attempt->host).text,
+        nw_describe_ip(&facing.address).text, facing.name);
     advise_interface(finding, attempt->host, origin, facing.name);
     return true;
 }
@@ -133,16 +149,22 @@ static void describe_firewall(struct finding *finding, const struct attempt *att
     bool no_route = attempt->dial->entry.error == ENETUNREACH;
     finding->cause = CAUSE_UNREACHABLE_ADDRESS;
     doubt(finding, LIKELY);
-    finding->place = g_strdup_printf("%s between %s and %s", no_route ? "the routing" : "a firewall or the network", from.text, to.text);
-    summarize(finding, "%s has a listener, but %s can't get through", nw_describe_address(target).text,
-              name_process(attempt->dialler).text);
+    finding->place =
+        g_strdup_printf("%s between %s and %s",
+                        no_route ? "the routing" : "a firewall or the network", from.text, to.text);
+    summarize(finding, "%s has a listener, but %s can't get through",
+              nw_describe_address(target).text, name_process(attempt->dialler).text);
     if (no_route)
-        say(finding->fix, "See `ip route get %s` on %s, and add a route or use an address on a shared network.",
+        say(finding->fix,
+            "See `ip route get %s` on %s, and add a route or use an address on a shared network.",
             nw_describe_ip(target).text, from.text);
     else
-        say(finding->fix, "Open TCP port %u on %s to %s. Test with `nc -vz %s %u`, since ping proves nothing.",
+        say(finding->fix,
+            "Open TCP port %u on %s to %s. Test with `nc -vz %s %u`, since ping proves nothing.",
             target->port, to.text, from.text, nw_describe_ip(target).text, target->port);
-    say(finding->fix, "NCCL and gloo use ports at random: open the range in net.ipv4.ip_local_port_range between all hosts.%s",
+    say(finding->fix,
+        "NCCL and gloo use ports at random: open the range in net.ipv4.ip_local_port_range between "
+        "all hosts.%s",
         process_uses(attempt->host, "kubernetes") ? " Check NetworkPolicies too." : "");
     say(finding->ruled_out, "a wrong address or a late master");
 }
@@ -163,14 +185,17 @@ static void describe_wrong_address(struct finding *finding, const struct attempt
     doubt(finding, attempt->listener ? LIKELY : POSSIBLE);
     blame_diallers(finding, attempt);
     summarize(finding, "%s dialled %s, %s", name_culprits(finding->culprits).text, ip.text,
-              attempt->listener ? "which is not the listener's address" : "and could not get through");
-    say(finding->evidence, "%s belongs to %s%s", ip.text, owner ? owner->info.host : "no traced host",
+              attempt->listener ? "which is not the listener's address"
+                                : "and could not get through");
+    say(finding->evidence, "%s belongs to %s%s", ip.text,
+        owner ? owner->info.host : "no traced host",
         attempt->listener ? "" : ", and no traced process listens on that port");
     if (attempt->listener)
         advise_master_address(finding, attempt->dialler, attempt->host);
     else
-        say(finding->fix, "Check that the address is right, and the route and firewall with `nc -vz %s %u`. "
-                          "If the job runs there too, report on its traces together with these.",
+        say(finding->fix,
+            "Check that the address is right, and the route and firewall with `nc -vz %s %u`. "
+            "If the job runs there too, report on its traces together with these.",
             ip.text, attempt->dial->entry.address.port);
 }
 
@@ -182,14 +207,17 @@ static void describe_no_listener(struct finding *finding, const struct attempt *
     doubt(finding, LIKELY);
     summarize(finding, "nobody listens on %s", nw_describe_address(target).text);
     say(finding->evidence, "No traced process listens on that port");
-    if (is_store_client(attempt->dial) && attempt->dialler->launcher_rank > 0 && !world_rank(world, 0)) {
+    if (is_store_client(attempt->dial) && attempt->dialler->launcher_rank > 0 &&
+        !world_rank(world, 0)) {
         blame_untraced(finding, 0, UNKNOWN_RANK);
         say(finding->fix, "Rank 0 hosts the store. Check that it was started, and read its log.");
     } else {
-        say(finding->fix, "Check that the process that should listen there has started, and on that port.");
+        say(finding->fix,
+            "Check that the process that should listen there has started, and on that port.");
     }
     if (is_loopback(target))
-        say(finding->fix, "If it runs on another host, dial that host's address instead of loopback.");
+        say(finding->fix,
+            "If it runs on another host, dial that host's address instead of loopback.");
 }
 
 static void describe_wrong_port(struct finding *finding, const struct attempt *attempt)
@@ -198,19 +226,26 @@ static void describe_wrong_port(struct finding *finding, const struct attempt *a
     finding->cause = CAUSE_NO_LISTENER;
     doubt(finding, LIKELY);
     blame_diallers(finding, attempt);
-    summarize(finding, "%s dialled port %u, and the store is on %u", name_culprits(finding->culprits).text,
-              attempt->dial->entry.address.port, port);
-    say(finding->fix, process_uses(attempt->dialler, "launcher") ? "Start torchrun with `--master-port=%u` on every node."
-                                                                 : "Set `MASTER_PORT=%u` on every rank.", port);
+    summarize(finding, "%s dialled port %u, and the store is on %u",
+              name_culprits(finding->culprits).text, attempt->dial->entry.address.port, port);
+    say(finding->fix,
+        process_uses(attempt->dialler, "launcher")
+            ? "Start torchrun with `--master-port=%u` on every node."
+            : "Set `MASTER_PORT=%u` on every rank.",
+        port);
 }
 
 static void describe_bound_elsewhere(struct finding *finding, const struct attempt *attempt)
 {
     const struct nw_address *bound = &attempt->listener->entry.address;
-    finding->cause = is_loopback(bound) && !same_host(attempt->host, attempt->dialler) ? CAUSE_LOOPBACK_ADDRESS : CAUSE_NO_LISTENER;
+    finding->cause = is_loopback(bound) && !same_host(attempt->host, attempt->dialler)
+                         ? CAUSE_LOOPBACK_ADDRESS
+                         : CAUSE_NO_LISTENER;
     blame_process(finding, attempt->host);
-    summarize(finding, "%s listens only on %s", name_process(attempt->host).text, nw_describe_ip(bound).text);
-    say(finding->fix, "Have it listen on %s, or on all addresses.", nw_describe_ip(&attempt->dial->entry.address).text);
+    summarize(finding, "%s listens only on %s", name_process(attempt->host).text,
+              nw_describe_ip(bound).text);
+    say(finding->fix, "Have it listen on %s, or on all addresses.",
+        nw_describe_ip(&attempt->dial->entry.address).text);
 }
 
 static void describe_not_up(struct finding *finding, const struct attempt *attempt)
@@ -222,15 +257,18 @@ static void describe_not_up(struct finding *finding, const struct attempt *attem
     }
     finding->cause = CAUSE_NO_LISTENER;
     doubt(finding, LIKELY);
-    summarize(finding, "%s was not listening while the others dialled", name_process(attempt->host).text);
-    say(finding->fix, "Read its log: it started after they had given up, or stopped before they came.");
+    summarize(finding, "%s was not listening while the others dialled",
+              name_process(attempt->host).text);
+    say(finding->fix,
+        "Read its log: it started after they had given up, or stopped before they came.");
 }
 
 static void describe(struct finding *finding, const struct attempt *attempt)
 {
     const struct nw_address *target = &attempt->dial->entry.address;
     if (!attempt->listener) {
-        (is_refused(attempt->dial) ? describe_no_listener : describe_wrong_address)(finding, attempt);
+        (is_refused(attempt->dial) ? describe_no_listener : describe_wrong_address)(finding,
+                                                                                    attempt);
         return;
     }
     const struct nw_address *bound = &attempt->listener->entry.address;
@@ -270,7 +308,8 @@ void rule_failed_connect(struct report *report, struct wait_graph *graph)
         const struct endpoint *listener = dial->counterpart;
         struct finding *finding = add_startup_finding(report, graph, CAUSE_UNKNOWN, PROVED);
         say_attempts(finding, dial);
-        describe(finding, &(struct attempt){dial, dial->process, listener, listener ? listener->process : NULL, fatal});
+        describe(finding, &(struct attempt){dial, dial->process, listener,
+                                            listener ? listener->process : NULL, fatal});
         /* Ports repeat, so a listener that was never reached could be another job's. */
         if (listener && !was_up(dial))
             doubt(finding, LIKELY);

@@ -5,16 +5,19 @@
 
 #include "diagnose/errors.h"
 
-static void advise(struct finding *finding, const struct process *process, char flag, const char *name,
-                   const char *value)
+static void advise(struct finding *finding, const struct process *process, char flag,
+                   const char *name, const char *value)
 {
     const char *seen = process_fact(process, words("limit.%s", name).text);
-    say(finding->evidence, "Inside that process, the %s limit was %s", name, seen ? seen : "unknown");
+    say(finding->evidence, "Inside that process, the %s limit was %s", name,
+        seen ? seen : "unknown");
     if (process_uses(process, "docker"))
-        say(finding->fix, "Start the container with `--ulimit %s=%s`.", name, strcmp(value, "unlimited") ? value : "-1");
+        say(finding->fix, "Start the container with `--ulimit %s=%s`.", name,
+            strcmp(value, "unlimited") ? value : "-1");
     say(finding->fix, "Run `ulimit -%c %s` in the shell that starts the ranks%s.", flag, value,
         process_uses(process, "slurm") ? ", and pass it on with `srun --propagate`"
-        : process_uses(process, "ray") ? ", before `ray start`" : "");
+        : process_uses(process, "ray") ? ", before `ray start`"
+                                       : "");
 }
 
 static bool failed_to_pin_memory(const struct process *process)
@@ -22,7 +25,8 @@ static bool failed_to_pin_memory(const struct process *process)
     const char *limit = process_fact(process, "limit.memlock");
     struct error error;
     return limit && strcmp(limit, "unlimited") != 0 && first_error_of(process, &error) &&
-           strstr(error.incident->text, "ibv_") && strstr(error.incident->text, "Cannot allocate memory");
+           strstr(error.incident->text, "ibv_") &&
+           strstr(error.incident->text, "Cannot allocate memory");
 }
 
 static void report_locked_memory(struct report *report, struct wait_graph *graph)
@@ -39,7 +43,8 @@ static void report_locked_memory(struct report *report, struct wait_graph *graph
         blame_process(finding, process);
     }
     if (finding)
-        summarize(finding, "%s could not lock memory for InfiniBand", name_culprits(finding->culprits).text);
+        summarize(finding, "%s could not lock memory for InfiniBand",
+                  name_culprits(finding->culprits).text);
 }
 
 /* Where a helper ran out, its client's cut connection is the failure, and this only the reason. */
@@ -71,7 +76,9 @@ void rule_resource_limit(struct report *report, struct wait_graph *graph)
     summarize(finding, threads ? "%s could not start a thread" : "%s ran out of open files",
               name_culprits(finding->culprits).text);
     say_attempts(finding, first);
-    advise(finding, first->process, threads ? 'u' : 'n', threads ? "nproc" : "nofile", threads ? "unlimited" : "65536");
+    advise(finding, first->process, threads ? 'u' : 'n', threads ? "nproc" : "nofile",
+           threads ? "unlimited" : "65536");
     if (threads)
-        say(finding->fix, "A container's pids limit (Docker: --pids-limit) and `ulimit -v` have the same effect.");
+        say(finding->fix, "A container's pids limit (Docker: --pids-limit) and `ulimit -v` have "
+                          "the same effect.");
 }

@@ -4,8 +4,9 @@
 static bool is_cut_off(const struct endpoint *endpoint)
 {
     const struct process *process = endpoint->process;
-    return endpoint->rendezvous && endpoint->entry.cuts && endpoint->entry.origin != NW_ORIGIN_NCCL &&
-           process->info.ending == NW_ENDING_EXIT && failed_soon_after(process, endpoint->entry.cut_ns) &&
+    return endpoint->rendezvous && endpoint->entry.cuts &&
+           endpoint->entry.origin != NW_ORIGIN_NCCL && process->info.ending == NW_ENDING_EXIT &&
+           failed_soon_after(process, endpoint->entry.cut_ns) &&
            !worked_after(process, endpoint->entry.cut_ns);
 }
 
@@ -23,7 +24,8 @@ static const struct endpoint *failed_peer_wait(const struct world *world)
     EACH (struct process, process, world->processes) {
         const struct endpoint *wait = open_peer_wait(process);
         if (wait && !(wait->entry.wait.flags & NW_WAIT_NO_DEADLINE) &&
-            (judge_endpoint(wait).gravity >= STALLED || (process->info.exit_status && !was_cut_off(process))))
+            (judge_endpoint(wait).gravity >= STALLED ||
+             (process->info.exit_status && !was_cut_off(process))))
             return wait;
     }
     return NULL;
@@ -48,7 +50,8 @@ void rule_launcher_layout(struct report *report, struct wait_graph *graph)
     g_autoptr(GPtrArray) twins = g_ptr_array_new();
     g_autoptr(GHashTable) repeated = g_hash_table_new(NULL, NULL);
     EACH (struct rank, rank, world->ranks) {
-        if (report->findings->len || rank->number < 0 || rank->number != rank->process->launcher_rank)
+        if (report->findings->len || rank->number < 0 ||
+            rank->number != rank->process->launcher_rank)
             return;
         if (world_rank(world, rank->number) != rank)
             g_hash_table_add(repeated, GINT_TO_POINTER(rank->number));
@@ -67,22 +70,26 @@ void rule_launcher_layout(struct report *report, struct wait_graph *graph)
             continue;
         blame(finding, rank);
         if (finding->culprits->len <= 3)
-            say(finding->evidence, "pid %u on %s was started as rank %d of %d", rank->process->info.pid,
-                rank->process->info.host, rank->number, launcher_size_of(rank));
+            say(finding->evidence, "pid %u on %s was started as rank %d of %d",
+                rank->process->info.pid, rank->process->info.host, rank->number,
+                launcher_size_of(rank));
     }
     if (twins->len)
-        summarize(finding, "more than one process was started as %s", name_culprits(finding->culprits).text);
+        summarize(finding, "more than one process was started as %s",
+                  name_culprits(finding->culprits).text);
     else
         summarize(finding, "the ranks disagree on the size of the job");
     if (!twins->len && vote.is_majority)
         say(finding->fix, "The other %u have `WORLD_SIZE=%d`.", vote.count, vote.value);
-    say(finding->fix, "Give every process the same WORLD_SIZE and a RANK of its own. With torchrun, "
-                      "check --nnodes, --nproc-per-node and --node-rank on each node.");
+    say(finding->fix,
+        "Give every process the same WORLD_SIZE and a RANK of its own. With torchrun, "
+        "check --nnodes, --nproc-per-node and --node-rank on each node.");
 }
 
 static bool has_arrived(const struct wait_graph *graph, const struct rank *rank)
 {
-    return open_peer_wait(rank->process) || was_cut_off(rank->process) || graph->meetings_of_rank[rank->index]->len;
+    return open_peer_wait(rank->process) || was_cut_off(rank->process) ||
+           graph->meetings_of_rank[rank->index]->len;
 }
 
 static void describe_absent(struct finding *finding, const GPtrArray *absent)
@@ -99,9 +106,11 @@ static void describe_absent(struct finding *finding, const GPtrArray *absent)
     }
     summarize(finding, "%s never got to where the others wait", name_ranks(absent).text);
     say(finding->evidence, "Not arrived: %s, which %s", name_ranks(absent).text,
-        came_late ? "dialled the store only after it had closed" : "connected to the store, and then waited for nobody");
+        came_late ? "dialled the store only after it had closed"
+                  : "connected to the store, and then waited for nobody");
     advise_stack_dump(finding, first);
-    say(finding->fix, "If it is only slow, as with a download, raise the job's timeout and NCCLWATCH_INIT_TIMEOUT.");
+    say(finding->fix, "If it is only slow, as with a download, raise the job's timeout and "
+                      "NCCLWATCH_INIT_TIMEOUT.");
 }
 
 static void describe_untraced(struct finding *finding, const struct world *world)
@@ -109,11 +118,16 @@ static void describe_untraced(struct finding *finding, const struct world *world
     for (int number = 0; number < world->ranks_expected; number++)
         if (world->ranks_expected > (int)world->ranks->len && !world_rank(world, number))
             blame_untraced(finding, number, UNKNOWN_RANK);
-    struct nw_words who = finding->culprits->len ? name_culprits(finding->culprits) : words("a rank");
+    struct nw_words who =
+        finding->culprits->len ? name_culprits(finding->culprits) : words("a rank");
     summarize(finding, "%s never joined the rendezvous", who.text);
     say(finding->evidence, "Not arrived: %s, with no trace", who.text);
-    say(finding->fix, "Check that the launcher started every rank, and read the log of %s. A pod may still be pending.", who.text);
-    say(finding->fix, "If it ran on another host, report on that host's traces together with these.");
+    say(finding->fix,
+        "Check that the launcher started every rank, and read the log of %s. A pod may still be "
+        "pending.",
+        who.text);
+    say(finding->fix,
+        "If it ran on another host, report on that host's traces together with these.");
     if (finding->culprits->len > world->ranks->len)
         doubt(finding, POSSIBLE);
 }
@@ -128,14 +142,17 @@ void rule_peer_wait(struct report *report, struct wait_graph *graph)
     g_autoptr(GPtrArray) absent = g_ptr_array_new();
     EACH (struct rank, rank, world->ranks)
         g_ptr_array_add(has_arrived(graph, rank) ? arrived : absent, rank);
-    /* In gloo, every rank has been to the store; there, a rank that never came explains the rest. */
-    bool lacks_ranks = world->ranks_expected > (int)world->ranks->len && wait->entry.origin != NW_ORIGIN_GLOO;
+    /* In gloo, every rank has been to the store; there, a rank that never came explains the rest.
+     */
+    bool lacks_ranks =
+        world->ranks_expected > (int)world->ranks->len && wait->entry.origin != NW_ORIGIN_GLOO;
     bool size_is_known = world->ranks->len && ((struct rank *)world->ranks->pdata[0])->number >= 0;
     if (!absent->len && size_is_known && world->ranks_expected == (int)world->ranks->len)
         return;
 
     struct finding *finding = add_startup_finding(report, graph, CAUSE_MISSING_AT_INIT, LIKELY);
-    say(finding->evidence, "Arrived: %s. %s spent %s in %s.", arrived->len ? name_ranks(arrived).text : "only a launcher",
+    say(finding->evidence, "Arrived: %s. %s spent %s in %s.",
+        arrived->len ? name_ranks(arrived).text : "only a launcher",
         name_process(wait->process).text, nw_duration(wait->entry.wait.waited_ns).text,
         nw_describe_endpoint(&wait->entry).text);
     if (absent->len && !lacks_ranks)
@@ -152,26 +169,34 @@ static void describe_reset(struct finding *finding, const struct endpoint *clien
     summarize(finding, "%s was cut off from %s", name_process(client->process).text,
               nw_describe_address(&client->entry.address).text);
     if (!host) {
-        say(finding->evidence, "No traced process listens on that port, so a stranger may have answered");
-        say(finding->fix, "See who listens there with `ss -tlnp 'sport = :%u'`, and read its log.", client->entry.address.port);
+        say(finding->evidence,
+            "No traced process listens on that port, so a stranger may have answered");
+        say(finding->fix, "See who listens there with `ss -tlnp 'sport = :%u'`, and read its log.",
+            client->entry.address.port);
         return;
     }
     if (host->live && !client->counterpart->entry.closed_ns && !client->counterpart->entry.accepted)
-        say(finding->evidence, "%s listens there, and never accepted the connection", name_process(host).text);
+        say(finding->evidence, "%s listens there, and never accepted the connection",
+            name_process(host).text);
     EACH_ENTRY (const struct endpoint, limit, host->endpoints) {
         if (limit->entry.kind != NW_ENDPOINT_LIMIT)
             continue;
         say_attempts(finding, limit);
-        say(finding->fix, "Raise its limit: `ulimit -%c`, or the container's. It had run out of %s.",
-            limit->entry.error == EAGAIN ? 'u' : 'n', limit->entry.error == EAGAIN ? "threads" : "open files");
+        say(finding->fix,
+            "Raise its limit: `ulimit -%c`, or the container's. It had run out of %s.",
+            limit->entry.error == EAGAIN ? 'u' : 'n',
+            limit->entry.error == EAGAIN ? "threads" : "open files");
     }
     if (!host->live || finding->fix->len)
         blame_process(finding, host);
     if (!host->live)
         say(finding->evidence, "The listener, %s, %s", name_process(host).text,
-            host->info.ending ? words("exited with status %d", host->info.exit_status).text : "was killed");
-    say(finding->fix, host->live ? "Read the log of %s. A proxy or firewall between the two can also cut connections."
-                                 : "Read the log of %s, and look for a memory kill with `dmesg -T | tail`.",
+            host->info.ending ? words("exited with status %d", host->info.exit_status).text
+                              : "was killed");
+    say(finding->fix,
+        host->live
+            ? "Read the log of %s. A proxy or firewall between the two can also cut connections."
+            : "Read the log of %s, and look for a memory kill with `dmesg -T | tail`.",
         name_process(host).text);
 }
 
@@ -191,10 +216,12 @@ void rule_connection_reset(struct report *report, struct wait_graph *graph)
         return;
 
     struct finding *finding = add_startup_finding(report, graph, CAUSE_CONNECTION_RESET, LIKELY);
-    say(finding->evidence, "%s: its connection %s %s (%s) was %s, and it then exited with status %d",
+    say(finding->evidence,
+        "%s: its connection %s %s (%s) was %s, and it then exited with status %d",
         name_process(client->process).text, client->entry.kind == NW_ENDPOINT_CONNECT ? "to" : "on",
         nw_describe_address(&client->entry.address).text, client->entry.library,
-        client->entry.cut_error ? "reset" : "closed by the other end", client->process->info.exit_status);
+        client->entry.cut_error ? "reset" : "closed by the other end",
+        client->process->info.exit_status);
     if (!first_to_go->len) {
         describe_reset(finding, client);
         return;

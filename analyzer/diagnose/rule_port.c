@@ -21,15 +21,17 @@ static void describe_owner(struct finding *finding, const struct endpoint *bind)
     if (entry->owner_pid) {
         struct culprit owner = {UNKNOWN_RANK, UNKNOWN_RANK, bind->process, entry->owner_pid};
         g_array_append_val(finding->culprits, owner);
-        summarize(finding, "port %u on %s is held by pid %u (%s)", port, host, entry->owner_pid, entry->name);
+        summarize(finding, "port %u on %s is held by pid %u (%s)", port, host, entry->owner_pid,
+                  entry->name);
         say(finding->fix, "If it is left over from an earlier run, end it: see `ps -fp %u` on %s.",
             entry->owner_pid, host);
         return;
     }
     summarize(finding, "port %u on %s is in use", port, host);
-    finding->place = entry->owner_uid == UINT32_MAX
-                         ? g_strdup("whatever held the port; it was gone or closing when the shim looked")
-                         : g_strdup_printf("a process of user %u that the job can't see", entry->owner_uid);
+    finding->place =
+        entry->owner_uid == UINT32_MAX
+            ? g_strdup("whatever held the port; it was gone or closing when the shim looked")
+            : g_strdup_printf("a process of user %u that the job can't see", entry->owner_uid);
     say(finding->fix, "Find its owner with `sudo ss -tanp 'sport = :%u'` on %s.", port, host);
 }
 
@@ -57,13 +59,15 @@ void rule_port_taken(struct report *report, struct wait_graph *graph)
             const struct endpoint *client = misled_client(graph->world, bind);
             if (!client && !is_fatal(graph, bind))
                 continue;
-            struct finding *finding =
-                add_startup_finding(report, graph, CAUSE_PORT_TAKEN, bind->rendezvous || client ? PROVED : LIKELY);
+            struct finding *finding = add_startup_finding(
+                report, graph, CAUSE_PORT_TAKEN, bind->rendezvous || client ? PROVED : LIKELY);
             say_attempts(finding, bind);
             if (client && client->entry.successes)
-                say(finding->evidence, "%s connected to that port all the same%s. No process of the "
-                                       "job accepted that connection.",
-                    name_process(client->process).text, client->entry.cuts ? ", and was cut off" : "");
+                say(finding->evidence,
+                    "%s connected to that port all the same%s. No process of the "
+                    "job accepted that connection.",
+                    name_process(client->process).text,
+                    client->entry.cuts ? ", and was cut off" : "");
             advise_other_port(finding, bind);
             describe_owner(finding, bind);
         }

@@ -71,10 +71,12 @@ bool moved_on_from(const struct endpoint *endpoint, uint64_t ns)
     if (endpoint->entry.kind == NW_ENDPOINT_CONNECT && !is_store_client(endpoint))
         return false;
     EACH_ENTRY (const struct endpoint, later, process->endpoints) {
-        bool found_a_port = endpoint->entry.kind != NW_ENDPOINT_CONNECT && later->entry.kind == NW_ENDPOINT_LISTEN;
+        bool found_a_port =
+            endpoint->entry.kind != NW_ENDPOINT_CONNECT && later->entry.kind == NW_ENDPOINT_LISTEN;
         /* Whoever loses the race to host a store becomes its client; a stranger's is no use. */
-        bool got_through = later->rendezvous && later->entry.kind == NW_ENDPOINT_CONNECT &&
-                           (endpoint->entry.kind != NW_ENDPOINT_LISTEN || is_listening(later->counterpart));
+        bool got_through =
+            later->rendezvous && later->entry.kind == NW_ENDPOINT_CONNECT &&
+            (endpoint->entry.kind != NW_ENDPOINT_LISTEN || is_listening(later->counterpart));
         if (later->entry.succeeded_ns > ns && (found_a_port || got_through))
             return true;
     }

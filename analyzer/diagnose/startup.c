@@ -22,10 +22,12 @@ bool failed_soon_after(const struct process *process, uint64_t ns)
 static bool holds_up_nccl(const struct endpoint *endpoint)
 {
     const struct nw_endpoint *entry = &endpoint->entry;
-    if (has_nccl_error_after(endpoint->process, entry->failed_ns, entry->kind == NW_ENDPOINT_LISTEN ? NW_SECOND : SOON))
+    if (has_nccl_error_after(endpoint->process, entry->failed_ns,
+                             entry->kind == NW_ENDPOINT_LISTEN ? NW_SECOND : SOON))
         return true;
     EACH (struct member, member, endpoint->process->members)
-        if (entry->kind != NW_ENDPOINT_LISTEN && judge_wait(member, NW_WAIT_HOST).gravity >= STANDING)
+        if (entry->kind != NW_ENDPOINT_LISTEN &&
+            judge_wait(member, NW_WAIT_HOST).gravity >= STANDING)
             return true;
     return false;
 }
@@ -40,7 +42,8 @@ bool is_fatal(const struct wait_graph *graph, const struct endpoint *endpoint)
         return false;
     if (gravity >= STALLED)
         return true;
-    if (entry->origin == NW_ORIGIN_NCCL && entry->kind != NW_ENDPOINT_LIMIT && !holds_up_nccl(endpoint))
+    if (entry->origin == NW_ORIGIN_NCCL && entry->kind != NW_ENDPOINT_LIMIT &&
+        !holds_up_nccl(endpoint))
         return false;
 
     bool world_stalled = graph->timeline.first_stall != NEVER;
@@ -75,11 +78,21 @@ GPtrArray *fatal_endpoints(const struct report *report, const struct wait_graph 
     return fatal;
 }
 
-struct finding *add_startup_finding(struct report *report, struct wait_graph *graph, enum cause cause,
-                                    enum confidence confidence)
+struct finding *add_startup_finding(struct report *report, struct wait_graph *graph,
+                                    enum cause cause, enum confidence confidence)
 {
     explain_everything(graph);
     return add_finding(report, cause, confidence, NULL);
+}
+
+static const char *name_caller(const struct nw_endpoint *entry)
+{
+    static const char *const names[] = {[NW_ORIGIN_NCCL] = "NCCL",
+                                        [NW_ORIGIN_TORCH] = "PyTorch",
+                                        [NW_ORIGIN_GLOO] = "gloo",
+                                        [NW_ORIGIN_XLA] = "XLA"};
+    return entry->origin && entry->origin < G_N_ELEMENTS(names) ? names[entry->origin]
+                                                                : entry->library;
 }
 
 void say_attempts(struct finding *finding, const struct endpoint *endpoint)
@@ -92,11 +105,12 @@ void say_attempts(struct finding *finding, const struct endpoint *endpoint)
                           ? MAX(entry->failed_ns - entry->wait.since_ns, entry->wait.waited_ns)
                           : entry->wait.waited_ns;
     uint32_t attempts = entry->attempts - entry->successes;
-    struct nw_words how_long = attempts > 1 && lasted ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
-                               : lasted >= NW_SECOND  ? words(" (after %s)", nw_duration(lasted).text)
-                                                      : words("%s", "");
-    say(finding->evidence, "%s on %s: %s by %s: %s%s", name_process(process).text,
-        name_host(process, other).text, nw_describe_endpoint(entry).text, entry->library,
+    struct nw_words how_long =
+        attempts > 1 && lasted ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
+        : lasted >= NW_SECOND  ? words(" (after %s)", nw_duration(lasted).text)
+                               : words("%s", "");
+    say(finding->evidence, "%s on %s, in %s: %s: %s%s", name_process(process).text,
+        name_host(process, other).text, name_caller(entry), nw_describe_endpoint(entry).text,
         nw_describe_error(has_failed ? entry->error : ETIMEDOUT).text, how_long.text);
 }
 
@@ -111,9 +125,11 @@ const struct endpoint *open_peer_wait(const struct process *process)
 {
     EACH_ENTRY (const struct endpoint, endpoint, process->endpoints) {
         const struct nw_wait *wait = &endpoint->entry.wait;
-        if (endpoint->entry.kind != NW_ENDPOINT_WAITER || judge_endpoint(endpoint).gravity < STANDING)
+        if (endpoint->entry.kind != NW_ENDPOINT_WAITER ||
+            judge_endpoint(endpoint).gravity < STANDING)
             continue;
-        if (!(wait->flags & NW_WAIT_POLLED) || wait->seen_ns + NW_SECOND > process->info.heartbeat_ns ||
+        if (!(wait->flags & NW_WAIT_POLLED) ||
+            wait->seen_ns + NW_SECOND > process->info.heartbeat_ns ||
             failed_soon_after(process, wait->seen_ns))
             return endpoint;
     }
@@ -129,15 +145,19 @@ void advise_master_address(struct finding *finding, const struct process *dialle
                               : master && same_host(master, dialler) ? words("127.0.0.1")
                                                                      : words("ADDRESS");
     if (process_uses(dialler, "vllm") || (master && process_uses(master, "vllm")))
-        say(finding->fix, "Give vLLM each node's own address: `VLLM_HOST_IP=%s` on %s%s.", address.text,
-            master ? name_host(master, dialler).text : "the master's",
+        say(finding->fix, "Give vLLM each node's own address: `VLLM_HOST_IP=%s` on %s%s.",
+            address.text, master ? name_host(master, dialler).text : "the master's",
             process_uses(dialler, "ray") ? ", before `ray start`" : "");
     else if (process_uses(dialler, "launcher") || process_uses(dialler, "torchrun"))
-        say(finding->fix, "Start torchrun with `--master-addr=%s` on every node, or put that "
-                          "address in --rdzv-endpoint.", address.text);
+        say(finding->fix,
+            "Start torchrun with `--master-addr=%s` on every node, or put that "
+            "address in --rdzv-endpoint.",
+            address.text);
     else
-        say(finding->fix, "Set `MASTER_ADDR=%s` on every rank, or put that address wherever the job "
-                          "takes its master's from.", address.text);
+        say(finding->fix,
+            "Set `MASTER_ADDR=%s` on every rank, or put that address wherever the job "
+            "takes its master's from.",
+            address.text);
 }
 
 void advise_interface(struct finding *finding, const struct process *process, enum nw_origin origin,
@@ -150,15 +170,18 @@ void advise_interface(struct finding *finding, const struct process *process, en
     if (origin == NW_ORIGIN_NCCL && file)
         say(finding->fix, "%s sets it too, and the environment overrides that.", file);
     else if (origin == NW_ORIGIN_NCCL && ignored)
-        say(finding->fix, "NCCL ignores its line in %s: it takes only NAME=VALUE, with no `export`, "
-                          "spaces or byte order mark.", ignored);
+        say(finding->fix,
+            "NCCL ignores its line in %s: it takes only NAME=VALUE, with no `export`, "
+            "spaces or byte order mark.",
+            ignored);
 }
 
 struct finding *symptom(const struct report *report)
 {
     struct finding *finding = report->findings->len ? report->findings->pdata[0] : NULL;
-    bool is_vague = finding && (finding->cause == CAUSE_TRANSPORT_STALL || finding->cause == CAUSE_GPU_STALL ||
-                                finding->cause == CAUSE_NCCL_ERROR ||
-                                (finding->cause == CAUSE_UNKNOWN && !finding->culprits->len));
+    bool is_vague =
+        finding && (finding->cause == CAUSE_TRANSPORT_STALL || finding->cause == CAUSE_GPU_STALL ||
+                    finding->cause == CAUSE_NCCL_ERROR ||
+                    (finding->cause == CAUSE_UNKNOWN && !finding->culprits->len));
     return is_vague && finding->comm ? finding : NULL;
 }

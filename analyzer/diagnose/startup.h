@@ -16,8 +16,8 @@ GPtrArray *fatal_endpoints(const struct report *report, const struct wait_graph 
                            enum nw_endpoint_kind kind);
 
 /* A start-up failure explains every wait and error that follows. */
-struct finding *add_startup_finding(struct report *report, struct wait_graph *graph, enum cause cause,
-                                    enum confidence confidence);
+struct finding *add_startup_finding(struct report *report, struct wait_graph *graph,
+                                    enum cause cause, enum confidence confidence);
 
 /* Adds "rank 1 on node-b: 50 attempts in 25 s, connect to 10.0.0.5:29500: Connection refused". */
 void say_attempts(struct finding *finding, const struct endpoint *endpoint);

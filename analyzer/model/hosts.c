@@ -6,7 +6,8 @@
 
 bool same_host(const struct process *a, const struct process *b)
 {
-    return a->info.net_namespace == b->info.net_namespace && strcmp(a->info.boot_id, b->info.boot_id) == 0;
+    return a->info.net_namespace == b->info.net_namespace &&
+           strcmp(a->info.boot_id, b->info.boot_id) == 0;
 }
 
 struct nw_words name_host(const struct process *process, const struct process *other)
@@ -25,8 +26,9 @@ bool same_ip(const struct nw_address *a, const struct nw_address *b)
 
 bool is_loopback(const struct nw_address *address)
 {
-    return nw_is_ipv4(address) ? address->bytes[12] == 127
-                               : memcmp(address->bytes, &in6addr_loopback, sizeof address->bytes) == 0;
+    return nw_is_ipv4(address)
+               ? address->bytes[12] == 127
+               : memcmp(address->bytes, &in6addr_loopback, sizeof address->bytes) == 0;
 }
 
 bool is_wildcard(const struct nw_address *address)
@@ -115,8 +117,9 @@ bool interface_facing(const struct process *host, const struct process *peer,
             on_their_link |= in_subnet(other, &candidate->address);
             theirs_too |= same_ip(&other->address, &candidate->address) && !same_host(host, peer);
         }
-        int score = theirs_too ? 0 : 1 + nw_is_ipv4(&candidate->address) + 2 * on_their_link +
-                                         4 * has_carried(candidate, host, peer);
+        int score = theirs_too ? 0
+                               : 1 + nw_is_ipv4(&candidate->address) + 2 * on_their_link +
+                                     4 * has_carried(candidate, host, peer);
         if (score > best) {
             best = score;
             *interface = *candidate;
@@ -164,10 +167,12 @@ int64_t wall_end(const struct process *process)
     /* A bystander has no heartbeat, so one that was killed may have lived on for any time. */
     if (process->live || (is_bystander(process) && !process->info.ending))
         return INT64_MAX / 4;
-    return wall_time(process, MAX(process->info.heartbeat_ns, process->info.ended_ns)) + (int64_t)NW_SECOND / 4;
+    return wall_time(process, MAX(process->info.heartbeat_ns, process->info.ended_ns)) +
+           (int64_t)NW_SECOND / 4;
 }
 
 bool lives_overlap(const struct process *a, const struct process *b)
 {
-    return wall_time(a, a->info.opened_ns) <= wall_end(b) && wall_time(b, b->info.opened_ns) <= wall_end(a);
+    return wall_time(a, a->info.opened_ns) <= wall_end(b) &&
+           wall_time(b, b->info.opened_ns) <= wall_end(a);
 }

@@ -49,7 +49,8 @@ bool is_bystander(const struct process *process)
 
 bool exited_cleanly(const struct process *process)
 {
-    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 && !process->live;
+    return process->info.ending == NW_ENDING_EXIT && process->info.exit_status == 0 &&
+           !process->live;
 }
 
 static void read_endpoints(struct process *process, const GArray *entries)

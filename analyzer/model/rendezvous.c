@@ -15,7 +15,8 @@ static bool same_run(const struct process *a, const struct process *b)
 
 static GHashTable *new_index(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                 (GDestroyNotify)g_ptr_array_unref);
 }
 
 static void index_add(GHashTable *index, const char *key, void *item)
@@ -46,7 +47,8 @@ static void find_parents(struct model *model)
     EACH (struct process, process, model->processes)
         index_add(by_pid, pid_key(process, process->info.pid).text, process);
     EACH (struct process, child, model->processes) {
-        EACH (struct process, parent, index_get(by_pid, pid_key(child, child->info.parent_pid).text))
+        EACH (struct process, parent,
+              index_get(by_pid, pid_key(child, child->info.parent_pid).text))
             if (parent != child && parent->info.start_ticks <= child->info.start_ticks &&
                 lives_overlap(parent, child))
                 child->parent = parent;
@@ -62,12 +64,14 @@ static void find_parents(struct model *model)
 
 static bool same_setting(const struct process *a, const struct process *b, const char *name)
 {
-    return process_setting(a, name) && g_strcmp0(process_setting(a, name), process_setting(b, name)) == 0;
+    return process_setting(a, name) &&
+           g_strcmp0(process_setting(a, name), process_setting(b, name)) == 0;
 }
 
 static int64_t time_apart(const struct endpoint *a, const struct endpoint *b)
 {
-    return llabs(wall_time(a->process, a->entry.first_ns) - wall_time(b->process, b->entry.first_ns));
+    return llabs(wall_time(a->process, a->entry.first_ns) -
+                 wall_time(b->process, b->entry.first_ns));
 }
 
 /* How well a listener fits a dialler; 0 if it can't be the one. */
@@ -81,23 +85,29 @@ static int fit(const struct endpoint *dialler, const struct endpoint *listener)
                        llabs(wall_time(from, from->info.opened_ns) - wall_end(to)) < LATECOMER;
     if (!same_run(from, to) || (same_host(from, to) && !overlap && !just_missed))
         return 0;
-    bool leads_there = dialler->entry.kind == NW_ENDPOINT_CONNECT && address_leads_to(from, &dialler->entry.address, to);
+    bool leads_there = dialler->entry.kind == NW_ENDPOINT_CONNECT &&
+                       address_leads_to(from, &dialler->entry.address, to);
     if (!leads_there) {
-        bool sizes_agree = from->launcher_size <= 0 || to->launcher_size <= 0 || from->launcher_size == to->launcher_size;
-        bool misdialled = failed && sizes_agree && !exited_cleanly(to) && dialler->entry.origin == listener->entry.origin;
-        bool translated = !failed && !is_loopback(&dialler->entry.address) && same_setting(from, to, "MASTER_ADDR");
+        bool sizes_agree = from->launcher_size <= 0 || to->launcher_size <= 0 ||
+                           from->launcher_size == to->launcher_size;
+        bool misdialled = failed && sizes_agree && !exited_cleanly(to) &&
+                          dialler->entry.origin == listener->entry.origin;
+        bool translated = !failed && !is_loopback(&dialler->entry.address) &&
+                          same_setting(from, to, "MASTER_ADDR");
         if (!misdialled && !translated)
             return 0;
     }
     return 1 + 4 * leads_there + 2 * is_listening(listener) + overlap;
 }
 
-static struct endpoint *best_listener(const struct endpoint *dialler, const GPtrArray *listeners, int least)
+static struct endpoint *best_listener(const struct endpoint *dialler, const GPtrArray *listeners,
+                                      int least)
 {
     struct endpoint *best = NULL;
     EACH (struct endpoint, listener, listeners) {
         int own = fit(dialler, listener);
-        if (own > least || (best && own == least && time_apart(dialler, listener) < time_apart(dialler, best))) {
+        if (own > least ||
+            (best && own == least && time_apart(dialler, listener) < time_apart(dialler, best))) {
             best = listener;
             least = own;
         }
@@ -122,7 +132,8 @@ static void find_listeners(struct model *model, GHashTable *clients)
     g_autoptr(GPtrArray) stores = g_ptr_array_new();
     EACH (struct process, process, model->processes) {
         EACH_ENTRY (struct endpoint, endpoint, process->endpoints) {
-            if (endpoint->entry.kind != NW_ENDPOINT_LISTEN || !(is_listening(endpoint) || is_unanswered(endpoint)))
+            if (endpoint->entry.kind != NW_ENDPOINT_LISTEN ||
+                !(is_listening(endpoint) || is_unanswered(endpoint)))
                 continue;
             index_add(by_port, words("%u", endpoint->entry.address.port).text, endpoint);
             if (endpoint->entry.origin == NW_ORIGIN_TORCH && !exited_cleanly(process))
@@ -134,7 +145,8 @@ static void find_listeners(struct model *model, GHashTable *clients)
             if (!is_worth_following(dialler))
                 continue;
             const struct nw_address *address = &dialler->entry.address;
-            struct endpoint *listener = best_listener(dialler, index_get(by_port, words("%u", address->port).text), 0);
+            struct endpoint *listener =
+                best_listener(dialler, index_get(by_port, words("%u", address->port).text), 0);
             if (!listener && is_store_client(dialler) && is_unanswered(dialler))
                 listener = best_listener(dialler, stores, 4); /* the right host, on another port */
             dialler->counterpart = listener;
@@ -142,8 +154,11 @@ static void find_listeners(struct model *model, GHashTable *clients)
             if (listener && !is_store_client(dialler))
                 link_processes(process, listener->process);
             else if (is_store_client(dialler))
-                index_add(clients, listener ? words("%p", (void *)listener).text
-                                            : words("%s %s", dialler->entry.name, nw_describe_address(address).text).text,
+                index_add(clients,
+                          listener ? words("%p", (void *)listener).text
+                                   : words("%s %s", dialler->entry.name,
+                                           nw_describe_address(address).text)
+                                         .text,
                           dialler);
         }
     }
@@ -159,7 +174,8 @@ static void number_attempts(const GPtrArray *clients, GHashTable *attempts)
     EACH (struct endpoint, client, clients) {
         const struct process *process = client->process;
         void *rank = GINT_TO_POINTER(process->launcher_rank);
-        if (g_hash_table_contains(ranks, rank) && wall_time(process, process->info.opened_ns) > end) {
+        if (g_hash_table_contains(ranks, rank) &&
+            wall_time(process, process->info.opened_ns) > end) {
             attempt++;
             g_hash_table_remove_all(ranks);
         }
@@ -168,8 +184,9 @@ static void number_attempts(const GPtrArray *clients, GHashTable *attempts)
         g_hash_table_insert(attempts, client, GUINT_TO_POINTER(attempt));
     }
     EACH (struct endpoint, client, clients)
-        g_hash_table_insert(attempts, client,
-                            GUINT_TO_POINTER(attempt - GPOINTER_TO_UINT(g_hash_table_lookup(attempts, client))));
+        g_hash_table_insert(
+            attempts, client,
+            GUINT_TO_POINTER(attempt - GPOINTER_TO_UINT(g_hash_table_lookup(attempts, client))));
 }
 
 static void link_clients(void *key, void *value, void *unused)
@@ -181,7 +198,9 @@ static void link_clients(void *key, void *value, void *unused)
     EACH (struct endpoint, client, clients) {
         const struct process *process = client->process;
         if (!process->starts_ranks && !process_uses(process, "launcher"))
-            index_add(by_host, words("%s %" PRIu64, process->info.boot_id, process->info.net_namespace).text, client);
+            index_add(by_host,
+                      words("%s %" PRIu64, process->info.boot_id, process->info.net_namespace).text,
+                      client);
     }
     GHashTableIter at;
     g_hash_table_iter_init(&at, by_host);

@@ -31,8 +31,7 @@ static json_object *culprits(const GArray *list)
         json_object_object_add(object, "rank", rank(culprit->rank));
         json_object_object_add(object, "comm_rank", rank(culprit->comm_rank));
         json_object_object_add(object, "host", process ? text(process->info.host) : NULL);
-        json_object_object_add(object, "pid",
-                               process ? json_object_new_int64(culprit->pid) : NULL);
+        json_object_object_add(object, "pid", process ? json_object_new_int64(culprit->pid) : NULL);
         json_object_array_add(array, object);
     }
     return array;

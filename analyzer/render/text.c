@@ -26,7 +26,8 @@ static void add_culprits(struct screen *screen, const struct finding *finding)
 {
     const GArray *culprits = finding->culprits;
     if (!culprits->len)
-        screen_add(screen, ESSENTIAL, "Culprit", "%s", finding->place ? finding->place : "no single rank");
+        screen_add(screen, ESSENTIAL, "Culprit", "%s",
+                   finding->place ? finding->place : "no single rank");
     if (culprits->len > CULPRITS_SHOWN)
         screen_add(screen, ESSENTIAL, "Culprit",
                    "%s (%u in all), such as:", name_culprits(culprits).text, culprits->len);
@@ -75,10 +76,17 @@ static void add_coverage(struct screen *screen, const struct report *report)
                    plural(more, "finding follows", "findings follow"));
     EACH (char, note, report->notes)
         screen_add(screen, USEFUL, "Note", "%s", note);
-    screen_add(screen, ESSENTIAL, "Covered", "%u of %d %s, %u %s%s%s", world->ranks->len,
-               world->ranks_expected, plural(world->ranks_expected, "rank", "ranks"),
-               world->comms->len, plural(world->comms->len, "communicator", "communicators"),
-               world->label ? ", run " : "", world->label ? words("%s", world->label).text : "");
+    guint comms = world->comms->len;
+    screen_add(
+        screen, ESSENTIAL, "Covered", "%s%s%s",
+        world->ranks_expected ? words("%u of %d %s", world->ranks->len, world->ranks_expected,
+                                      plural(world->ranks_expected, "rank", "ranks"))
+                                    .text
+                              : words("%u %s and no rank", world->processes->len,
+                                      plural(world->processes->len, "process", "processes"))
+                                    .text,
+        comms ? words(", %u %s", comms, plural(comms, "communicator", "communicators")).text : "",
+        world->label ? words(", run %s", world->label).text : "");
     if (report->other_worlds)
         screen_add(screen, IMPORTANT, "Covered", "these traces also hold %u other %s",
                    report->other_worlds, plural(report->other_worlds, "job", "jobs"));

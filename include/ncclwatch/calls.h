@@ -39,7 +39,7 @@ enum nw_action {
     NW_ABORT,
     NW_REVOKE,
     NW_POLL,
-    NW_LOCAL, /* waits for no peer */
+    NW_LOCAL,  /* waits for no peer */
     NW_SYSTEM, /* libc's */
 };
 
@@ -193,18 +193,19 @@ enum nw_action {
     X(129, getaddrinfo) X(130, gethostbyname) X(131, socket) X(132, bind) X(133, listen) \
     X(134, accept) X(135, connect) X(136, recv) X(137, pthread_cond_timedwait) X(138, shm_open) \
     X(139, mkstemp) X(140, open) X(141, fallocate) X(142, posix_fallocate) X(143, ftruncate) \
-    X(144, unlink) X(145, pthread_create)
+    X(144, unlink) X(145, pthread_create) X(146, pipe) X(147, epoll_create) X(148, eventfd)
 
 // clang-format on
 
 enum {
 #define NW_CALL_ID(id, name, ...) NW_ID_##name = (id),
 #define NW_SYSTEM_CALL_ID(id, name) NW_ID_##name = (id),
-    NW_NCCL_CALLS(NW_CALL_ID) NW_SYSTEM_CALLS(NW_SYSTEM_CALL_ID)
+    NW_NCCL_CALLS(NW_CALL_ID)
+    NW_SYSTEM_CALLS(NW_SYSTEM_CALL_ID)
 #undef NW_CALL_ID
 #undef NW_SYSTEM_CALL_ID
-    /* NCCL's calls have ids below this one. */
-    NW_ID_cuGraphLaunch = 128,
+        /* NCCL's calls have ids below this one. */
+        NW_ID_cuGraphLaunch = 128,
 };
 
 static inline enum nw_action nw_call_action(unsigned call)
@@ -222,7 +223,8 @@ static inline const char *nw_call_name(unsigned call)
 #define NW_CALL_NAME(id, name, ...) [id] = #name,
 #define NW_SYSTEM_CALL_NAME(id, name) [id] = #name,
     static const char *const names[] = {[NW_ID_cuGraphLaunch] = "cuGraphLaunch",
-                                        NW_NCCL_CALLS(NW_CALL_NAME) NW_SYSTEM_CALLS(NW_SYSTEM_CALL_NAME)};
+                                        NW_NCCL_CALLS(NW_CALL_NAME)
+                                            NW_SYSTEM_CALLS(NW_SYSTEM_CALL_NAME)};
 #undef NW_CALL_NAME
 #undef NW_SYSTEM_CALL_NAME
     return call < sizeof names / sizeof *names ? names[call] : NULL;

@@ -50,8 +50,8 @@ typedef struct {
     X(stream_context, cuStreamGetCtx, (nw_stream, nw_context *))                         \
     X(current_context, cuCtxGetCurrent, (nw_context *))                                  \
     X(current_device, cuCtxGetDevice, (int *))                                           \
-    X(device_uuid, cuDeviceGetUuid_v2, (struct CUuuid_st *, int)) \
-    X(device_bus_id, cuDeviceGetPCIBusId, (char *, int, int)) \
+    X(device_uuid, cuDeviceGetUuid_v2, (struct CUuuid_st *, int))                        \
+    X(device_bus_id, cuDeviceGetPCIBusId, (char *, int, int))                            \
     X(push_context, cuCtxPushCurrent_v2, (nw_context))                                   \
     X(pop_context, cuCtxPopCurrent_v2, (nw_context *))                                   \
     X(primary_state, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))               \

@@ -92,7 +92,8 @@ static inline struct nw_words nw_describe_ip(const struct nw_address *address)
 {
     struct nw_words words = {""};
     bool ipv4 = nw_is_ipv4(address);
-    inet_ntop(ipv4 ? AF_INET : AF_INET6, address->bytes + (ipv4 ? 12 : 0), words.text, sizeof words.text);
+    inet_ntop(ipv4 ? AF_INET : AF_INET6, address->bytes + (ipv4 ? 12 : 0), words.text,
+              sizeof words.text);
     return words;
 }
 

@@ -15,15 +15,15 @@
 #define NW_DEFAULT_DEADLINE (120 * NW_SECOND)
 
 enum nw_section_kind {
-    NW_SECTION_PROCESS = 1,   /* one nw_process */
-    NW_SECTION_FACTS = 2,     /* bytes: "key\0value\0", repeated */
-    NW_SECTION_THREADS = 3,   /* table of nw_thread */
-    NW_SECTION_COMMS = 4,     /* table of nw_comm */
-    NW_SECTION_LANES = 5,     /* table of nw_lane, for lanes that have a peer */
-    NW_SECTION_INCIDENTS = 6, /* log of nw_incident */
-    NW_SECTION_SETUP = 7,     /* log of nw_op: calls that make and end communicators */
-    NW_SECTION_GRAPHS = 8,    /* log of nw_graph_run */
-    NW_SECTION_OPS = 9,       /* log of nw_op: all other calls */
+    NW_SECTION_PROCESS = 1,    /* one nw_process */
+    NW_SECTION_FACTS = 2,      /* bytes: "key\0value\0", repeated */
+    NW_SECTION_THREADS = 3,    /* table of nw_thread */
+    NW_SECTION_COMMS = 4,      /* table of nw_comm */
+    NW_SECTION_LANES = 5,      /* table of nw_lane, for lanes that have a peer */
+    NW_SECTION_INCIDENTS = 6,  /* log of nw_incident */
+    NW_SECTION_SETUP = 7,      /* log of nw_op: calls that make and end communicators */
+    NW_SECTION_GRAPHS = 8,     /* log of nw_graph_run */
+    NW_SECTION_OPS = 9,        /* log of nw_op: all other calls */
     NW_SECTION_ENDPOINTS = 10, /* table of nw_endpoint */
     NW_SECTION_LIMIT,
 };
@@ -99,8 +99,8 @@ struct nw_process {
     uint32_t gaps;
     uint32_t comms_evicted; /* ended communicators whose entries were reused */
     uint64_t deadlines_ns[8];
-    uint64_t traffic_ns;     /* when gloo last moved data */
-    uint64_t started_up_ns;  /* its first communicator was ready, or its first gloo wait ended */
+    uint64_t traffic_ns;    /* when gloo last moved data */
+    uint64_t started_up_ns; /* its first communicator was ready, or its first gloo wait ended */
     uint32_t flags;
     uint32_t forks;
 };

@@ -24,7 +24,8 @@
 #define NW_STORE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
 #define NW_ADD(field, amount) __atomic_add_fetch(&(field), (amount), __ATOMIC_ACQ_REL)
 #define NW_SET_BITS(field, bits) ((void)__atomic_fetch_or(&(field), (bits), __ATOMIC_ACQ_REL))
-#define NW_CLEAR_BITS(field, bits) ((void)__atomic_fetch_and(&(field), ~(uint32_t)(bits), __ATOMIC_ACQ_REL))
+#define NW_CLEAR_BITS(field, bits) \
+    ((void)__atomic_fetch_and(&(field), ~(uint32_t)(bits), __ATOMIC_ACQ_REL))
 #define NW_SWAP(field, value) __atomic_exchange_n(&(field), (value), __ATOMIC_ACQ_REL)
 #define NW_REPLACE(field, expected, value) __sync_bool_compare_and_swap(&(field), expected, value)
 

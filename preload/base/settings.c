@@ -183,7 +183,8 @@ static bool has_own_deadline(enum nw_deadline deadline)
 {
     struct value value;
     uint64_t ns = 0;
-    return read_folded(nw_deadline_variable(deadline), &value) && nw_parse_duration(value.text, &ns) && ns;
+    return read_folded(nw_deadline_variable(deadline), &value) &&
+           nw_parse_duration(value.text, &ns) && ns;
 }
 
 bool nw_settings_scope_is_all(void)
@@ -225,6 +226,7 @@ void nw_settings_load(bool aloud)
         "NCCLWATCH_ACTION", parse_action, "warn, exit or abort", NW_ACTION_WARN, "warn");
     settings->trace_size =
         setting("NCCLWATCH_SIZE", nw_parse_size, "a size from 64K to 1G", DEFAULT_SIZE, "4M");
-    setting("NCCLWATCH_SCOPE", parse_scope, "job or all", 0, nw_settings_scope_is_all() ? "all" : "job");
+    setting("NCCLWATCH_SCOPE", parse_scope, "job or all", 0,
+            nw_settings_scope_is_all() ? "all" : "job");
     setting("NCCLWATCH_DISABLE", parse_switch, "1 or 0", 0, "0");
 }

@@ -114,7 +114,8 @@ uint64_t nw_parse_hex(const char **text, int most_digits)
 {
     static const char digits[] = "0123456789abcdef";
     uint64_t value = 0;
-    for (const char *digit; most_digits-- > 0 && **text && (digit = strchr(digits, **text | 0x20)); ++*text)
+    for (const char *digit; most_digits-- > 0 && **text && (digit = strchr(digits, **text | 0x20));
+         ++*text)
         value = value << 4 | (uint64_t)(digit - digits);
     return value;
 }

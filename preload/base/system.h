@@ -21,7 +21,8 @@ void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void 
 void nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data);
 
 /* Appends to a string, as much as fits. */
-void nw_append(char *text, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
+void nw_append(char *text, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 /* The text after its first `count` words, and the spaces after those. */
 const char *nw_skip_words(const char *text, int count);

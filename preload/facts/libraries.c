@@ -16,7 +16,8 @@ void nw_record_library_facts(void)
         const char *name = nw_file_name(path);
         if (nw_starts_with(name, "libnccl-"))
             nw_append(plugins, sizeof plugins, "%s%s", plugins[0] ? " " : "", name);
-        void *scope = nw_starts_with(name, "libnccl.so") ? nw_scope_of_path(path, "ncclGetVersion") : NULL;
+        void *scope =
+            nw_starts_with(name, "libnccl.so") ? nw_scope_of_path(path, "ncclGetVersion") : NULL;
         const struct nw_library *library = scope ? nw_library_of_scope(scope) : NULL;
         if (library)
             nw_library_record(library);

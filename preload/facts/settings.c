@@ -10,13 +10,41 @@
 
 /* Only these values enter a trace, since others may hold secrets. */
 static const char *const allowed[] = {
-    "RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT", "SLURM_PROCID", "SLURM_NTASKS",
-    "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMI_RANK", "PMI_SIZE", "CUDA_VISIBLE_DEVICES",
-    "GLOO_SOCKET_IFNAME", "VLLM_HOST_IP", "NCCL_ALGO", "NCCL_BUFFSIZE", "NCCL_COLLNET_ENABLE",
-    "NCCL_COMM_BLOCKING", "NCCL_CROSS_NIC", "NCCL_CUMEM_ENABLE", "NCCL_CUMEM_HOST_ENABLE",
-    "NCCL_HOSTID", "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX", "NCCL_IB_HCA", "NCCL_NET",
-    "NCCL_NET_PLUGIN", "NCCL_NVLS_ENABLE", "NCCL_P2P_DISABLE", "NCCL_P2P_NET_CHUNKSIZE", "NCCL_PROTO",
-    "NCCL_RUNTIME_CONNECT", "NCCL_SHM_DISABLE", "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME",
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "SLURM_PROCID",
+    "SLURM_NTASKS",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "CUDA_VISIBLE_DEVICES",
+    "GLOO_SOCKET_IFNAME",
+    "VLLM_HOST_IP",
+    "NCCL_ALGO",
+    "NCCL_BUFFSIZE",
+    "NCCL_COLLNET_ENABLE",
+    "NCCL_COMM_BLOCKING",
+    "NCCL_CROSS_NIC",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_CUMEM_HOST_ENABLE",
+    "NCCL_HOSTID",
+    "NCCL_IB_DISABLE",
+    "NCCL_IB_GID_INDEX",
+    "NCCL_IB_HCA",
+    "NCCL_NET",
+    "NCCL_NET_PLUGIN",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_P2P_DISABLE",
+    "NCCL_P2P_NET_CHUNKSIZE",
+    "NCCL_PROTO",
+    "NCCL_RUNTIME_CONNECT",
+    "NCCL_SHM_DISABLE",
+    "NCCL_SOCKET_FAMILY",
+    "NCCL_SOCKET_IFNAME",
     "NCCL_TUNER_PLUGIN",
 };
 
@@ -31,7 +59,11 @@ static void record(const char *source, const char *name, const char *value)
     char key[64];
     char shown[256] = "";
     for (; *value; value++)
-        nw_append(shown, sizeof shown, *value == '\r' ? "\\r" : *value == '\t' ? "\\t" : "%c", *value);
+        nw_append(shown, sizeof shown,
+                  *value == '\r'   ? "\\r"
+                  : *value == '\t' ? "\\t"
+                                   : "%c",
+                  *value);
     snprintf(key, sizeof key, "%s.%s", source, name);
     nw_record_fact(key, shown);
 }
@@ -47,7 +79,8 @@ static bool read_line(char *line, void *data)
         return true;
     size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
     for (size_t i = 0; i < NW_COUNT(allowed); i++) {
-        if (strlen(allowed[i]) != length || strncmp(allowed[i], name, length) != 0 || reading->is_set[i])
+        if (strlen(allowed[i]) != length || strncmp(allowed[i], name, length) != 0 ||
+            reading->is_set[i])
             continue;
         reading->is_set[i] = name == line && name[length] == '=';
         if (reading->is_set[i])

@@ -30,7 +30,8 @@ void nw_driver_find(void)
     NW_CUDA_FUNCTIONS(RESOLVE)
 #undef RESOLVE
     bool whole = true;
-#define REQUIRE(field, symbol, parameters) whole &= functions.field || is_optional(&functions.field);
+#define REQUIRE(field, symbol, parameters) \
+    whole &= functions.field || is_optional(&functions.field);
     NW_CUDA_FUNCTIONS(REQUIRE)
 #undef REQUIRE
     if (whole)

@@ -6,8 +6,8 @@
 #include <sys/prctl.h>
 
 #include "base/system.h"
-#include "hooks/thread_entry.h"
 #include "gpu/markers.h"
+#include "hooks/thread_entry.h"
 #include "lifecycle.h"
 
 #define POLL_INTERVAL (100 * NW_MILLISECOND)

@@ -16,6 +16,7 @@
 #define NW_WRAPPED(X) \
     X(_exit) X(pthread_create) X(pthread_cond_timedwait) \
     X(getaddrinfo) X(gethostbyname) X(socket) X(bind) X(listen) X(accept) X(accept4) X(connect) \
+    X(pipe) X(pipe2) X(socketpair) X(epoll_create) X(epoll_create1) X(eventfd) \
     X(getsockopt) X(close) X(poll) X(__poll_chk) \
     X(send) X(sendto) X(sendmsg) X(recv) X(__recv_chk) X(recvfrom) X(recvmsg) \
     X(shm_open) X(shm_unlink) X(unlink) X(mkstemp) X(mkstemp64) X(mkostemp) X(mkostemp64) \
@@ -27,7 +28,7 @@ enum nw_wrapped {
 #define NW_WRAPPED_INDEX(name) NW_NEXT_##name,
     NW_WRAPPED(NW_WRAPPED_INDEX)
 #undef NW_WRAPPED_INDEX
-        NW_WRAPPED_COUNT
+    NW_WRAPPED_COUNT
 };
 
 extern void *nw_next_functions[NW_WRAPPED_COUNT];
@@ -46,8 +47,8 @@ static inline void *nw_next(enum nw_wrapped index)
 
 /* Defines the wrapper under a C name of its own, so that the headers' fortified macros and
  * nonnull promises don't apply to it. Within it, NW_CALL(name) is the next definition. */
-#define NW_WRAP(type, name, ...)                                                                 \
-    NW_EXPORT type wrap_##name(__VA_ARGS__) __asm__(#name);                                      \
+#define NW_WRAP(type, name, ...)                            \
+    NW_EXPORT type wrap_##name(__VA_ARGS__) __asm__(#name); \
     type wrap_##name(__VA_ARGS__)
 #define NW_CALL(name) ((__typeof__(wrap_##name) *)nw_next(NW_NEXT_##name))
 #define NW_SITE __builtin_return_address(0)

@@ -36,64 +36,64 @@ NW_WRAP(int, shm_open, const char *name, int flags, mode_t mode)
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists
-#define OPENING(name, call, flags, arguments)                                                    \
-    struct nw_ticket ticket = begin_open(NW_SITE, call, segment_name(path), flags);              \
-    int fd = NW_CALL(name) arguments;                                                            \
+#define OPENING(name, call, flags, arguments)                                       \
+    struct nw_ticket ticket = begin_open(NW_SITE, call, segment_name(path), flags); \
+    int fd = NW_CALL(name) arguments;                                               \
     return end_open(NW_SITE, ticket, ticket.endpoint ? segment_name(path) : NULL, fd)
 
-#define TAKE_MODE                                                                                \
-    va_list rest;                                                                                \
-    va_start(rest, flags);                                                                       \
+#define TAKE_MODE                                                                                 \
+    va_list rest;                                                                                 \
+    va_start(rest, flags);                                                                        \
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
     va_end(rest)
 
-#define OPEN_FAMILY(size)                                                                        \
-    NW_WRAP(int, open##size, const char *path, int flags, ...)                                   \
-    {                                                                                            \
-        TAKE_MODE;                                                                               \
-        OPENING(open##size, NW_ID_open, flags, (path, flags, mode));                             \
-    }                                                                                            \
-    NW_WRAP(int, openat##size, int folder, const char *path, int flags, ...)                     \
-    {                                                                                            \
-        TAKE_MODE;                                                                               \
-        OPENING(openat##size, NW_ID_open, flags, (folder, path, flags, mode));                   \
-    }                                                                                            \
-    NW_WRAP(int, __open##size##_2, const char *path, int flags)                                  \
-    {                                                                                            \
-        OPENING(__open##size##_2, NW_ID_open, flags, (path, flags));                             \
-    }                                                                                            \
-    NW_WRAP(int, mkstemp##size, char *path)                                                      \
-    {                                                                                            \
-        OPENING(mkstemp##size, NW_ID_mkstemp, O_CREAT, (path));                                  \
-    }                                                                                            \
-    NW_WRAP(int, mkostemp##size, char *path, int flags)                                          \
-    {                                                                                            \
-        OPENING(mkostemp##size, NW_ID_mkstemp, O_CREAT, (path, flags));                          \
+#define OPEN_FAMILY(size)                                                      \
+    NW_WRAP(int, open##size, const char *path, int flags, ...)                 \
+    {                                                                          \
+        TAKE_MODE;                                                             \
+        OPENING(open##size, NW_ID_open, flags, (path, flags, mode));           \
+    }                                                                          \
+    NW_WRAP(int, openat##size, int folder, const char *path, int flags, ...)   \
+    {                                                                          \
+        TAKE_MODE;                                                             \
+        OPENING(openat##size, NW_ID_open, flags, (folder, path, flags, mode)); \
+    }                                                                          \
+    NW_WRAP(int, __open##size##_2, const char *path, int flags)                \
+    {                                                                          \
+        OPENING(__open##size##_2, NW_ID_open, flags, (path, flags));           \
+    }                                                                          \
+    NW_WRAP(int, mkstemp##size, char *path)                                    \
+    {                                                                          \
+        OPENING(mkstemp##size, NW_ID_mkstemp, O_CREAT, (path));                \
+    }                                                                          \
+    NW_WRAP(int, mkostemp##size, char *path, int flags)                        \
+    {                                                                          \
+        OPENING(mkostemp##size, NW_ID_mkstemp, O_CREAT, (path, flags));        \
     }
 
-#define SIZING(name, call, end, error, arguments)                                                \
-    struct nw_ticket ticket = {0};                                                               \
-    if (nw_descriptor(fd).state == NW_FD_SEGMENT)                                                \
-        NW_OBSERVE(ticket = nw_segment_size_begin(fd, call, (uint64_t)(end)));                   \
-    int result = NW_CALL(name) arguments;                                                        \
-    if (ticket.endpoint)                                                                         \
-        NW_OBSERVE(nw_segment_size_end(ticket, call, error));                                    \
+#define SIZING(name, call, end, error, arguments)                              \
+    struct nw_ticket ticket = {0};                                             \
+    if (nw_descriptor(fd).state == NW_FD_SEGMENT)                              \
+        NW_OBSERVE(ticket = nw_segment_size_begin(fd, call, (uint64_t)(end))); \
+    int result = NW_CALL(name) arguments;                                      \
+    if (ticket.endpoint)                                                       \
+        NW_OBSERVE(nw_segment_size_end(ticket, call, error));                  \
     return result
 
-#define SIZE_FAMILY(size)                                                                        \
-    NW_WRAP(int, fallocate##size, int fd, int mode, off_t offset, off_t length)                  \
-    {                                                                                            \
-        SIZING(fallocate##size, NW_ID_fallocate, (uint64_t)offset + length, result ? errno : 0,  \
-               (fd, mode, offset, length));                                                      \
-    }                                                                                            \
-    NW_WRAP(int, posix_fallocate##size, int fd, off_t offset, off_t length)                      \
-    {                                                                                            \
-        SIZING(posix_fallocate##size, NW_ID_posix_fallocate, (uint64_t)offset + length, result,  \
-               (fd, offset, length));                                                            \
-    }                                                                                            \
-    NW_WRAP(int, ftruncate##size, int fd, off_t length)                                          \
-    {                                                                                            \
-        SIZING(ftruncate##size, NW_ID_ftruncate, length, result ? errno : 0, (fd, length));      \
+#define SIZE_FAMILY(size)                                                                       \
+    NW_WRAP(int, fallocate##size, int fd, int mode, off_t offset, off_t length)                 \
+    {                                                                                           \
+        SIZING(fallocate##size, NW_ID_fallocate, (uint64_t)offset + length, result ? errno : 0, \
+               (fd, mode, offset, length));                                                     \
+    }                                                                                           \
+    NW_WRAP(int, posix_fallocate##size, int fd, off_t offset, off_t length)                     \
+    {                                                                                           \
+        SIZING(posix_fallocate##size, NW_ID_posix_fallocate, (uint64_t)offset + length, result, \
+               (fd, offset, length));                                                           \
+    }                                                                                           \
+    NW_WRAP(int, ftruncate##size, int fd, off_t length)                                         \
+    {                                                                                           \
+        SIZING(ftruncate##size, NW_ID_ftruncate, length, result ? errno : 0, (fd, length));     \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -97,7 +97,8 @@ NW_WRAP(int, close, int fd)
 static bool begin_store_poll(const struct pollfd *fds, nfds_t count, int timeout)
 {
     bool waits = false;
-    if (nw_has_store() && count == 1 && timeout && fds && nw_descriptor(fds->fd).state == NW_FD_STORE)
+    if (nw_has_store() && count == 1 && timeout && fds &&
+        nw_descriptor(fds->fd).state == NW_FD_STORE)
         NW_OBSERVE(waits = nw_store_wait_begin(fds->fd));
     return waits;
 }
@@ -131,8 +132,9 @@ static inline ssize_t moved(int fd, bool outgoing, bool wanted_data, ssize_t res
     NW_STORE(endpoint->data_calls, NW_LOAD(endpoint->data_calls) + 1);
     if (result > 0)
         NW_STORE(*bytes, NW_LOAD(*bytes) + (uint64_t)result);
-    bool is_routine = result < 0 ? errno == EAGAIN || errno == EINTR
-                                 : descriptor.state != NW_FD_CONNECTING && (result || outgoing || !wanted_data);
+    bool is_routine =
+        result < 0 ? errno == EAGAIN || errno == EINTR
+                   : descriptor.state != NW_FD_CONNECTING && (result || outgoing || !wanted_data);
     if (!is_routine)
         NW_OBSERVE(nw_data_outcome(fd, result, result < 0 ? errno : 0));
     return result;
@@ -187,7 +189,8 @@ NW_WRAP(ssize_t, __recv_chk, int fd, void *data, size_t size, size_t room, int f
 NW_WRAP(ssize_t, recvfrom, int fd, void *data, size_t size, int flags, struct sockaddr *address,
         socklen_t *address_size)
 {
-    return moved(fd, false, size > 0, NW_CALL(recvfrom)(fd, data, size, flags, address, address_size));
+    return moved(fd, false, size > 0,
+                 NW_CALL(recvfrom)(fd, data, size, flags, address, address_size));
 }
 
 NW_WRAP(ssize_t, recvmsg, int fd, struct msghdr *message, int flags)

@@ -54,7 +54,8 @@ static int reserve_blocks(long fd, uint64_t from, uint64_t size)
     static char zeros[16384];
     while (from < size) {
         uint64_t left = size - from;
-        long written = syscall(SYS_pwrite64, fd, zeros, left < sizeof zeros ? left : sizeof zeros, from);
+        long written =
+            syscall(SYS_pwrite64, fd, zeros, left < sizeof zeros ? left : sizeof zeros, from);
         if (written < 0 && errno != EINTR)
             return errno;
         from += written > 0 ? (uint64_t)written : 0;
@@ -84,7 +85,8 @@ static int map_file(struct nw_trace_file *file, const char *directory, const cha
 
 static void *map_memory(void *at, uint64_t size)
 {
-    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
+    return mmap(at, size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 }
 
 bool nw_trace_file_open(struct nw_trace_file *file, const char *directory, const char *host,
@@ -111,7 +113,8 @@ bool nw_trace_file_grow(struct nw_trace_file *file)
     if (!file->error)
         return true;
     nw_trace_file_remove(file);
-    return map_memory((char *)file->memory + file->reserved, file->size - file->reserved) != MAP_FAILED;
+    return map_memory((char *)file->memory + file->reserved, file->size - file->reserved) !=
+           MAP_FAILED;
 }
 
 void nw_trace_file_remove(const struct nw_trace_file *file)

@@ -9,7 +9,8 @@ struct nw_descriptor *nw_descriptors;
 
 void nw_descriptors_start(void)
 {
-    void *all = mmap(NULL, MAP_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *all = mmap(NULL, MAP_SIZE, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (all == MAP_FAILED) {
         nw_record_gap(NW_GAP_OUT_OF_MEMORY);
         return;

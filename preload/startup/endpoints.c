@@ -40,7 +40,8 @@ static bool is_same(const struct nw_endpoint *a, const struct nw_endpoint *b)
         return strcmp(a->name, b->name) == 0;
     if (a->kind == NW_ENDPOINT_LIMIT)
         return a->call == b->call;
-    return (a->kind != NW_ENDPOINT_WAITER || a->tid == b->tid) && a->address.port == b->address.port &&
+    return (a->kind != NW_ENDPOINT_WAITER || a->tid == b->tid) &&
+           a->address.port == b->address.port &&
            memcmp(a->address.bytes, b->address.bytes, sizeof a->address.bytes) == 0;
 }
 
@@ -82,7 +83,8 @@ struct nw_ticket nw_endpoint_for(const struct nw_endpoint *like)
     pthread_mutex_lock(&table.lock);
     for (size_t i = 0; (endpoint = nw_endpoint_at(i)) && !is_same(endpoint, like); i++)
         continue;
-    if (!endpoint && ((endpoint = nw_table_add(NW_SECTION_ENDPOINTS)) || (endpoint = make_room()))) {
+    if (!endpoint &&
+        ((endpoint = nw_table_add(NW_SECTION_ENDPOINTS)) || (endpoint = make_room()))) {
         NW_STORE(endpoint->id, 0);
         *endpoint = *like;
         endpoint->first_ns = now;
@@ -118,7 +120,8 @@ void nw_attempt_begin(struct nw_endpoint *endpoint, unsigned call, enum nw_deadl
         NW_STORE(wait->seen_ns, now);
         NW_STORE(wait->flags, flags);
     } else {
-        nw_wait_open(wait, &(struct nw_subject){.args.call = (uint16_t)call, .deadline = deadline}, flags, now);
+        nw_wait_open(wait, &(struct nw_subject){.args.call = (uint16_t)call, .deadline = deadline},
+                     flags, now);
     }
 }
 

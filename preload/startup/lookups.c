@@ -11,7 +11,8 @@ static bool is_a_number(const char *name)
     return inet_pton(AF_INET, name, &unused) == 1 || inet_pton(AF_INET6, name, &unused) == 1;
 }
 
-struct nw_ticket nw_lookup_begin(const void *site, unsigned call, const char *name, const char *service)
+struct nw_ticket nw_lookup_begin(const void *site, unsigned call, const char *name,
+                                 const char *service)
 {
     struct nw_endpoint like = {.kind = NW_ENDPOINT_LOOKUP, .call = (uint16_t)call};
     if (!name || !name[0] || is_a_number(name) || !nw_in_scope())

@@ -6,7 +6,8 @@
 
 #include "startup/endpoints.h"
 
-struct nw_ticket nw_lookup_begin(const void *site, unsigned call, const char *name, const char *service);
+struct nw_ticket nw_lookup_begin(const void *site, unsigned call, const char *name,
+                                 const char *service);
 void nw_lookup_end(struct nw_ticket ticket, int error, const struct sockaddr *first_answer);
 void nw_lookup_end_with_host(struct nw_ticket ticket, const struct hostent *host);
 

@@ -26,7 +26,8 @@ void nw_observer_leave(void)
 
 static bool is_job_process(void)
 {
-    static const char *const variables[] = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"};
+    static const char *const variables[] = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK",
+                                            "PMI_RANK"};
     static const char *const libraries[] = {"libnccl.so", "libtorch", "libcuda.so", NULL};
     static bool has_library; /* a forked child knows without asking the loader */
     for (size_t i = 0; i < NW_COUNT(variables); i++)
@@ -64,9 +65,12 @@ void nw_identify_caller(const void *site, struct nw_endpoint *endpoint)
         const char *prefix;
         enum nw_origin origin;
     } origins[] = {
-        {"libnccl", NW_ORIGIN_NCCL},    {"libtorch_cuda.", NW_ORIGIN_NCCL}, /* linked statically */
-        {"libtorch_cpu", NW_ORIGIN_TORCH}, {"libgloo", NW_ORIGIN_GLOO},
-        {"libjax_common", NW_ORIGIN_XLA}, {"xla_", NW_ORIGIN_XLA},
+        {"libnccl", NW_ORIGIN_NCCL},
+        {"libtorch_cuda.", NW_ORIGIN_NCCL}, /* linked statically */
+        {"libtorch_cpu", NW_ORIGIN_TORCH},
+        {"libgloo", NW_ORIGIN_GLOO},
+        {"libjax_common", NW_ORIGIN_XLA},
+        {"xla_", NW_ORIGIN_XLA},
     };
     struct nw_module module = {.path = ""};
     nw_module_of(site, &module);

@@ -9,14 +9,14 @@ void nw_observer_leave(void);
 
 /* Runs the shim's part of a wrapper with errno preserved. It is skipped in a vfork child, and in
  * a signal handler that has interrupted another such part. */
-#define NW_OBSERVE(statement)                                                                    \
-    do {                                                                                         \
-        if (nw_observer_enter()) {                                                               \
-            int errno_of_the_job = errno;                                                        \
-            statement;                                                                           \
-            errno = errno_of_the_job;                                                            \
-            nw_observer_leave();                                                                 \
-        }                                                                                        \
+#define NW_OBSERVE(statement)             \
+    do {                                  \
+        if (nw_observer_enter()) {        \
+            int errno_of_the_job = errno; \
+            statement;                    \
+            errno = errno_of_the_job;     \
+            nw_observer_leave();          \
+        }                                 \
     } while (0)
 
 /* True for a job process, or any with NCCLWATCH_SCOPE=all. It then has a trace. */

@@ -8,7 +8,8 @@
 #include "base/system.h"
 #include "hooks/loader.h"
 
-/* The store's owner asks it every 10 ms whether all workers have come. Monitors ask once a second. */
+/* The store's owner asks it every 10 ms whether all workers have come. Monitors ask once a second.
+ */
 #define POLLING_PAUSE (200 * NW_MILLISECOND)
 #define REQUEST_PREFIX 128
 
@@ -52,7 +53,8 @@ static bool is_starting_up(uint64_t now)
 static struct nw_endpoint *waiter(enum nw_origin origin, const struct nw_endpoint *store)
 {
     struct nw_endpoint *endpoint = nw_ticket_endpoint(own.ticket);
-    if (endpoint && endpoint->origin == origin && (!store || endpoint->address.port == store->address.port))
+    if (endpoint && endpoint->origin == origin &&
+        (!store || endpoint->address.port == store->address.port))
         return endpoint;
     if (endpoint)
         nw_wait_close(&endpoint->wait);
@@ -69,10 +71,26 @@ static struct nw_endpoint *waiter(enum nw_origin origin, const struct nw_endpoin
     return own.ticket.endpoint;
 }
 
-static void open_wait(struct nw_endpoint *endpoint, uint64_t now)
+/* After a timeout, gloo waits again and c10d waits for its cancellation to be confirmed. Neither is
+ * a recovery. */
+static bool has_just_timed_out(const struct nw_endpoint *endpoint, uint64_t now)
 {
+    return endpoint->failed_ns && now - endpoint->failed_ns < POLLING_PAUSE;
+}
+
+static void begin_wait(struct nw_endpoint *endpoint, bool polling)
+{
+    struct nw_wait *wait = &endpoint->wait;
+    uint64_t now = nw_now();
+    bool goes_on =
+        has_just_timed_out(endpoint, now) || (polling && now - wait->seen_ns < POLLING_PAUSE);
+    if (wait->since_ns && goes_on) {
+        NW_CLEAR_BITS(wait->flags, NW_WAIT_POLLED);
+        return;
+    }
     endpoint->attempts++;
-    nw_wait_open(&endpoint->wait, &(struct nw_subject){.args.call = endpoint->call, .deadline = NW_DEADLINE_INIT},
+    nw_wait_open(wait,
+                 &(struct nw_subject){.args.call = endpoint->call, .deadline = NW_DEADLINE_INIT},
                  is_starting_up(now) ? 0 : NW_WAIT_NO_DEADLINE, now);
 }
 
@@ -102,15 +120,9 @@ bool nw_store_wait_begin(int fd)
 {
     const struct nw_endpoint *store = nw_descriptor_check(fd, NW_FD_STORE);
     struct nw_endpoint *endpoint = store ? waiter(NW_ORIGIN_TORCH, store) : NULL;
-    if (!endpoint)
-        return false;
-    struct nw_wait *wait = &endpoint->wait;
-    uint64_t now = nw_now();
-    if (is_polling() && wait->since_ns && now - wait->seen_ns < POLLING_PAUSE)
-        NW_CLEAR_BITS(wait->flags, NW_WAIT_POLLED);
-    else
-        open_wait(endpoint, now);
-    return true;
+    if (endpoint)
+        begin_wait(endpoint, is_polling());
+    return endpoint != NULL;
 }
 
 void nw_store_wait_end(bool answered)
@@ -120,7 +132,7 @@ void nw_store_wait_end(bool answered)
         return;
     if (!answered)
         nw_attempt_failed(endpoint, NW_ID_recv, ETIMEDOUT);
-    else if (is_polling())
+    else if (is_polling() || has_just_timed_out(endpoint, nw_now()))
         pause_wait(&endpoint->wait);
     else
         nw_attempt_succeeded(endpoint);
@@ -129,9 +141,12 @@ void nw_store_wait_end(bool answered)
 void nw_find_gloo_waits(const char *path)
 {
     static const char *const symbols[NW_GLOO_WAITS] = {
-        [NW_GLOO_CONNECT] = "_ZN4gloo9transport3tcp4Pair18waitUntilConnectedERSt11unique_lockISt5mutexEb",
-        [NW_GLOO_RECV] = "_ZN4gloo9transport3tcp13UnboundBuffer8waitRecvEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE",
-        [NW_GLOO_SEND] = "_ZN4gloo9transport3tcp13UnboundBuffer8waitSendEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE",
+        [NW_GLOO_CONNECT] =
+            "_ZN4gloo9transport3tcp4Pair18waitUntilConnectedERSt11unique_lockISt5mutexEb",
+        [NW_GLOO_RECV] = "_ZN4gloo9transport3tcp13UnboundBuffer8waitRecvEPiNSt6chrono8durationIlSt5"
+                         "ratioILl1ELl1000EEEE",
+        [NW_GLOO_SEND] = "_ZN4gloo9transport3tcp13UnboundBuffer8waitSendEPiNSt6chrono8durationIlSt5"
+                         "ratioILl1ELl1000EEEE",
     };
     if (!NW_REPLACE(nw_peer_waits.gloo_searched, 0, 1))
         return;
@@ -152,7 +167,7 @@ void nw_gloo_wait_begin(void)
 {
     struct nw_endpoint *endpoint = nw_observing() ? waiter(NW_ORIGIN_GLOO, NULL) : NULL;
     if (endpoint)
-        open_wait(endpoint, nw_now());
+        begin_wait(endpoint, false);
 }
 
 void nw_gloo_wait_end(const void *site, int error)

@@ -5,7 +5,12 @@
 
 #include "startup/descriptors.h"
 
-enum { NW_GLOO_CONNECT, NW_GLOO_RECV, NW_GLOO_SEND, NW_GLOO_WAITS };
+enum {
+    NW_GLOO_CONNECT,
+    NW_GLOO_RECV,
+    NW_GLOO_SEND,
+    NW_GLOO_WAITS
+};
 
 extern struct nw_peer_waits {
     uint64_t store_connected_ns;

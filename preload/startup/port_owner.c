@@ -31,7 +31,8 @@ static bool read_socket(char *line, void *data)
         return nw_now() < search->end;
     search->found = nw_parse_hex(&state, 2) == TCP_LISTEN;
     search->endpoint->owner_uid = (uint32_t)nw_parse_digits(&uid);
-    snprintf(search->link, sizeof search->link, "socket:[%llu]", (unsigned long long)nw_parse_digits(&inode));
+    snprintf(search->link, sizeof search->link, "socket:[%llu]",
+             (unsigned long long)nw_parse_digits(&inode));
     return !search->found;
 }
 

@@ -24,7 +24,8 @@ static bool count_if_older(const char *name, void *data)
     struct stat status;
     snprintf(path, sizeof path, SHM_FOLDER "/%s", name);
     if (syscall(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        (uint64_t)status.st_mtim.tv_sec * NW_SECOND + (uint64_t)status.st_mtim.tv_nsec < census->born_ns)
+        (uint64_t)status.st_mtim.tv_sec * NW_SECOND + (uint64_t)status.st_mtim.tv_nsec <
+            census->born_ns)
         census->bytes += (uint64_t)status.st_blocks * 512;
     return nw_now() < census->end;
 }
@@ -66,7 +67,8 @@ static struct nw_ticket segment_named(const void *site, unsigned call, const cha
     return nw_endpoint_for(&like);
 }
 
-struct nw_ticket nw_segment_open_begin(const void *site, unsigned call, const char *name, bool creates)
+struct nw_ticket nw_segment_open_begin(const void *site, unsigned call, const char *name,
+                                       bool creates)
 {
     struct nw_ticket ticket = segment_named(site, call, name);
     if (!ticket.endpoint)

@@ -4,7 +4,8 @@
 
 #include "startup/descriptors.h"
 
-struct nw_ticket nw_segment_open_begin(const void *site, unsigned call, const char *name, bool creates);
+struct nw_ticket nw_segment_open_begin(const void *site, unsigned call, const char *name,
+                                       bool creates);
 
 /* `name` again, since mkstemp has chosen it only now. */
 void nw_segment_open_end(struct nw_ticket ticket, const char *name, int fd, int error);

@@ -57,7 +57,8 @@ static void fail_to_listen(struct nw_endpoint *endpoint, unsigned call, int erro
         nw_find_port_owner(endpoint);
 }
 
-void nw_bind_end(const void *site, int fd, const struct sockaddr *address, socklen_t size, int error)
+void nw_bind_end(const void *site, int fd, const struct sockaddr *address, socklen_t size,
+                 int error)
 {
     struct nw_endpoint like = {.kind = NW_ENDPOINT_LISTEN, .call = NW_ID_bind};
     if (!describe(site, fd, address, size, &like))
@@ -123,9 +124,9 @@ static void supersede_others(const struct nw_endpoint *endpoint)
 {
     struct nw_endpoint *other;
     for (size_t i = 0; (other = nw_endpoint_at(i)); i++) {
-        if (other != endpoint && other->kind == NW_ENDPOINT_CONNECT && other->origin == endpoint->origin &&
-            other->address.port == endpoint->address.port && other->wait.flags & NW_WAIT_POLLED &&
-            NW_LOAD(other->wait.since_ns)) {
+        if (other != endpoint && other->kind == NW_ENDPOINT_CONNECT &&
+            other->origin == endpoint->origin && other->address.port == endpoint->address.port &&
+            other->wait.flags & NW_WAIT_POLLED && NW_LOAD(other->wait.since_ns)) {
             NW_SET_BITS(other->flags, NW_ENDPOINT_SUPERSEDED);
             nw_wait_close(&other->wait);
         }
@@ -185,7 +186,8 @@ void nw_connect_look_in(struct nw_endpoint *endpoint)
     int state = nw_descriptor_check(fd, NW_FD_CONNECTING) == endpoint ? tcp_state(fd) : 0;
     if (is_connected(state)) {
         connected(endpoint, fd);
-    } else if (state != TCP_SYN_SENT && nw_now() - NW_LOAD(endpoint->wait.seen_ns) > NW_SECOND / 20) {
+    } else if (state != TCP_SYN_SENT &&
+               nw_now() - NW_LOAD(endpoint->wait.seen_ns) > NW_SECOND / 20) {
         /* It has failed or been dropped. (A new attempt looks the same for a moment.) */
         NW_STORE(endpoint->wait.seen_ns, endpoint->wait.counted_ns);
         NW_SET_BITS(endpoint->wait.flags, NW_WAIT_POLLED);

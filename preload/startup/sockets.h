@@ -4,7 +4,8 @@
 
 #include "startup/descriptors.h"
 
-void nw_bind_end(const void *site, int fd, const struct sockaddr *address, socklen_t size, int error);
+void nw_bind_end(const void *site, int fd, const struct sockaddr *address, socklen_t size,
+                 int error);
 void nw_listen_end(int fd, int error);
 void nw_accept_end(int listener, int fd);
 

@@ -98,8 +98,8 @@ static void announce(const struct nw_wait *wait, uint32_t comm, const char *call
                       "ncclwatch:   %s. %s\n"
                       "ncclwatch:   This process may only be a victim. %s\n",
                       nw_self->host, nw_self->pid, nw_duration(wait->waited_ns).text,
-                      nw_deadline_variable(wait->deadline % NW_DEADLINE_COUNT), position, call, stage,
-                      place, next_step[nw_settings.action], advice);
+                      nw_deadline_variable(wait->deadline % NW_DEADLINE_COUNT), position, call,
+                      stage, place, next_step[nw_settings.action], advice);
 }
 
 void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind)

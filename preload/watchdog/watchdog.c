@@ -120,7 +120,8 @@ static struct traffic survey_traffic(void)
     for (size_t i = 0; (endpoint = nw_endpoint_at(i)); i++) {
         if (endpoint->origin == NW_ORIGIN_GLOO)
             traffic.gloo_bytes += NW_LOAD(endpoint->bytes_received);
-        if (endpoint->origin == NW_ORIGIN_TORCH && NW_LOAD(endpoint->accepted_ns) > traffic.arrival_ns)
+        if (endpoint->origin == NW_ORIGIN_TORCH &&
+            NW_LOAD(endpoint->accepted_ns) > traffic.arrival_ns)
             traffic.arrival_ns = NW_LOAD(endpoint->accepted_ns);
     }
     struct nw_live_comm *comm;
@@ -135,7 +136,8 @@ static uint64_t endpoint_progress(const struct nw_endpoint *endpoint, struct tra
                                   uint64_t now)
 {
     /* NCCL's health service dials departed peers in the background, and no call waits for that. */
-    if (endpoint->origin == NW_ORIGIN_NCCL && endpoint->kind == NW_ENDPOINT_CONNECT && !traffic.nccl_waits)
+    if (endpoint->origin == NW_ORIGIN_NCCL && endpoint->kind == NW_ENDPOINT_CONNECT &&
+        !traffic.nccl_waits)
         return now;
     return endpoint->kind == NW_ENDPOINT_WAITER ? traffic.arrival_ns : 0;
 }
@@ -146,7 +148,8 @@ static bool has_stalled_twin(const struct nw_endpoint *endpoint)
     const struct nw_endpoint *other;
     for (size_t i = 0; (other = nw_endpoint_at(i)); i++)
         if (other != endpoint && other->wait.expired_ns && other->kind == endpoint->kind &&
-            other->address.port == endpoint->address.port && strcmp(other->name, endpoint->name) == 0)
+            other->address.port == endpoint->address.port &&
+            strcmp(other->name, endpoint->name) == 0)
             return true;
     return false;
 }
@@ -165,7 +168,8 @@ static void check_endpoints(struct nw_moment moment)
         if (NW_LOAD(wait->since_ns) && !(NW_LOAD(wait->flags) & NW_WAIT_POLLED)) {
             if (endpoint->kind == NW_ENDPOINT_CONNECT)
                 nw_connect_look_in(endpoint);
-            else if (syscall(SYS_tgkill, nw_self->pid, NW_LOAD(endpoint->tid), 0) != 0 && errno == ESRCH)
+            else if (syscall(SYS_tgkill, nw_self->pid, NW_LOAD(endpoint->tid), 0) != 0 &&
+                     errno == ESRCH)
                 nw_wait_close(wait); /* its thread was cancelled */
         }
         moment.limit_ns = limit_for(wait);

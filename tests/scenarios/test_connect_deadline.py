@@ -72,7 +72,9 @@ def test_warn_and_recover(plain):
     ids=["not retried", "outcome never asked for", "failure never asked for", "UDP"],
 )
 def test_waits_that_end(plain, code):
-    job = plain(code + "\ntime.sleep(1.2)", NCCLWATCH_CONNECT_TIMEOUT="500ms", NCCLWATCH_ACTION="exit")
+    job = plain(
+        code + "\ntime.sleep(1.2)", NCCLWATCH_CONNECT_TIMEOUT="500ms", NCCLWATCH_ACTION="exit"
+    )
     assert job.finish().stderr(0) == "job: ready\n"
 
 

@@ -140,7 +140,7 @@ def test_infiniband_port_is_down_on_one_host(steps, two_hosts, short_deadlines):
     port = "/sys/class/infiniband/mlx5_0/ports/1"
     for host, state in zip(two_hosts, ("4: ACTIVE", "1: DOWN")):
         host.run(f"mount -t tmpfs none /sys/class; mkdir -p {port}; echo '{state}' > {port}/state")
-    script = ["init", "allreduce", "sync", "meet", "ready", "await", "allreduce", "sync"]
+    script = ["init", "allreduce", "sync", "meet", "ready", "await", "allreduce", "sleep"]
     env = {**short_deadlines, "NCCL_SOCKET_IFNAME": "eth0", "NCCL_IB_DISABLE": None}
     job = steps(script, size=2, hosts=two_hosts, env=env)
     job.await_ready()
@@ -162,7 +162,9 @@ def test_case_2_nccls_own_shared_memory_failure(python_job, host):
     assert "shared memory segment" in report.evidence
 
     host.mount_shm("size=" + report.fix.split("--shm-size=")[1].split("`")[0])
-    python_job("torch_job.py", "healthy", size=2, hosts=[host] * 2).finish().report().assert_healthy()
+    python_job(
+        "torch_job.py", "healthy", size=2, hosts=[host] * 2
+    ).finish().report().assert_healthy()
 
 
 @gpu_only

@@ -73,7 +73,9 @@ def test_case_3_guessed_address_gets_no_answer(gloo, cure, two_hosts):
     node = two_hosts[0]
     node.run("ip neigh add 10.77.0.99 lladdr 02:00:00:00:00:99 dev eth0")
     env = {"JOB_GUESS": "10.77.0.99", "VLLM_LOGGING_LEVEL": "INFO"}
-    report = stalled(gloo([node], "publish", env))
+    job = gloo([node], "publish", env)
+    report = stalled(job)
+    job.kill()
     report.assert_finds("unreachable-address", [0], "likely")
     assert "10.77.0.99 belongs to no traced host" in report.evidence
     assert report.advised_setting() == {"VLLM_HOST_IP": "10.77.0.1"}
@@ -92,7 +94,9 @@ def test_case_4a_remote_worker_dials_localhost(gloo, cure, two_hosts, tmp_path):
 def test_case_5a_host_name_resolves_to_loopback(gloo, two_hosts, tmp_path):
     two_hosts[0].rename("node-a", "127.0.1.1")
     env = {"VLLM_LOGGING_LEVEL": "INFO", "RAY_ADDRESS": "auto", "GLOO_SOCKET_IFNAME": "eth0"}
-    report = assert_finds_anywhere(gloo(two_hosts, "publish", env), tmp_path, "loopback-address", [0])
+    report = assert_finds_anywhere(
+        gloo(two_hosts, "publish", env), tmp_path, "loopback-address", [0]
+    )
     assert '"node-a" resolves to 127.0.1.1' in report.evidence
     assert "before `ray start`" in report.fix
     cured = {**env, **report.advised_setting(), "NCCLWATCH_TIMEOUT": None}
@@ -105,7 +109,8 @@ def test_gloo_publishes_loopback(gloo, cure, two_hosts):
     job = gloo(two_hosts, env={**TO_NODE_A, "JOB_TIMEOUT": 3})
     job.await_condition(lambda: any(rank.poll() for rank in job.ranks), "an error")
     report = job.report()
-    assert [finding["cause"] for finding in report.findings] == ["loopback-address"]
+    job.kill()
+    report.assert_finds("loopback-address", [0], "proved", verdict=report.verdict)
     assert report.advised_setting() == {"GLOO_SOCKET_IFNAME": "eth0"}
     cure(report, two_hosts, env=TO_NODE_A)
 
@@ -117,7 +122,8 @@ def test_gloo_on_the_wrong_interface(gloo, cure, two_hosts):
     job = gloo(two_hosts, env=env)
     job.await_condition(lambda: any(rank.poll() for rank in job.ranks), "an error")
     report = job.report()
-    assert [finding["cause"] for finding in report.findings] == ["wrong-interface"]
+    job.kill()
+    report.assert_finds("wrong-interface", [0], "likely", verdict=report.verdict)
     assert "chose mgmt0" in report.findings[0]["summary"]
     cure(report, two_hosts, env=env)
 
@@ -130,7 +136,9 @@ def test_gloo_filter_matches_nothing(gloo, cure, two_hosts):
     assert job.wait([1]) == [1]
     job.kill()
     report = job.report()
-    assert [(f["cause"], f["culprits"][0]["rank"]) for f in report.findings] == [("wrong-interface", 1)]
+    assert [(f["cause"], f["culprits"][0]["rank"]) for f in report.findings] == [
+        ("wrong-interface", 1)
+    ]
     cure(report, two_hosts, env=env)
 
 
@@ -143,7 +151,9 @@ def test_name_does_not_resolve(gloo, cure, two_hosts, tmp_path):
 @pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset"])
 def test_firewall(gloo, two_hosts, tmp_path, verdict):
     two_hosts[0].firewall(f"iifname eth0 tcp dport 29500 {verdict}")
-    report = assert_finds_anywhere(gloo(two_hosts, env=TO_NODE_A), tmp_path, "unreachable-address", [])
+    report = assert_finds_anywhere(
+        gloo(two_hosts, env=TO_NODE_A), tmp_path, "unreachable-address", []
+    )
     assert "Open TCP port 29500 on node-a to node-b" in report.fix
 
 
@@ -182,10 +192,14 @@ def test_case_1_stranger_holds_the_forked_stores_port(python_job, host, stranger
     assert "No process of the job accepted" in report.evidence
 
     port = re.search(r"such as (\d+)", report.fix)[1]
-    python_job("forked_store_job.py", "plain", size=1, hosts=[host], env={"STORE_PORT": port}).finish()
+    python_job(
+        "forked_store_job.py", "plain", size=1, hosts=[host], env={"STORE_PORT": port}
+    ).finish()
 
 
-@pytest.mark.parametrize(("how", "words"), [("killed", "was killed"), ("no-thread", "out of threads")])
+@pytest.mark.parametrize(
+    ("how", "words"), [("killed", "was killed"), ("no-thread", "out of threads")]
+)
 def test_case_1_forked_store_dies(python_job, host, how, words):
     job = python_job("forked_store_job.py", how, size=1, hosts=[host])
     assert job.wait() == [1]
@@ -230,11 +244,18 @@ def test_launch_shape(launch, host, odd, ranks):
     code += "d.init_process_group('gloo'); d.barrier()"
 
     def env(rank):
-        return {**BASE, "NCCLWATCH_INIT_TIMEOUT": 4, "MASTER_ADDR": "localhost", **(odd if rank == 2 else {})}
+        return {
+            **BASE,
+            "NCCLWATCH_INIT_TIMEOUT": 4,
+            "MASTER_ADDR": "localhost",
+            **(odd if rank == 2 else {}),
+        }
 
     job = launch([[sys.executable, "-c", code]] * 3, env=env, hosts=[host] * 3)
     job.await_ready()
-    job.await_condition(lambda: any(job.is_stalled(r) or job.ranks[r].poll() for r in job.everyone), "a failure")
+    job.await_condition(
+        lambda: any(job.is_stalled(r) or job.ranks[r].poll() for r in job.everyone), "a failure"
+    )
     time.sleep(1)
     report = job.report()
     report.assert_finds("rank-layout", ranks, verdict=report.verdict)

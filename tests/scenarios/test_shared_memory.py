@@ -98,7 +98,9 @@ def test_not_shared(shm, containers):
     assert "don't share" in report.findings[0]["summary"]
 
 
-@pytest.mark.parametrize(("action", "status"), [("warn", None), ("exit", 124), ("abort", -signal.SIGABRT)])
+@pytest.mark.parametrize(
+    ("action", "status"), [("warn", None), ("exit", 124), ("abort", -signal.SIGABRT)]
+)
 def test_deadline_spans_retries_to_attach(shm, containers, action, status):
     job = shm("retry", containers, NCCLWATCH_SHM_TIMEOUT=0.5, NCCLWATCH_ACTION=action)
     job.release()

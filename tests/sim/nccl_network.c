@@ -1,6 +1,6 @@
 /* The rendezvous, and moving bytes between ranks. */
-#include <errno.h>
 #include <arpa/inet.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -108,7 +108,8 @@ static struct in_addr own_address(void)
     if (!filter || getifaddrs(&all) != 0)
         return chosen;
     for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-        bool matches = filter[0] ? strncmp(each->ifa_name, filter, strlen(filter)) == 0 : strcmp(each->ifa_name, "lo") != 0;
+        bool matches = filter[0] ? strncmp(each->ifa_name, filter, strlen(filter)) == 0
+                                 : strcmp(each->ifa_name, "lo") != 0;
         if (matches && each->ifa_addr && each->ifa_addr->sa_family == AF_INET) {
             chosen = ((const struct sockaddr_in *)each->ifa_addr)->sin_addr;
             break;
@@ -142,7 +143,8 @@ static int dial(const struct sockaddr_in *address, struct hello hello)
         if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
             send(fd, &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
             return fd;
-        sim_error(0, "Connect to %s<%d> failed : %s", inet_ntoa(address->sin_addr), ntohs(address->sin_port), strerror(errno));
+        sim_error(0, "Connect to %s<%d> failed : %s", inet_ntoa(address->sin_addr),
+                  ntohs(address->sin_port), strerror(errno));
         close(fd);
         poll(NULL, 0, RETRY_MS);
     }

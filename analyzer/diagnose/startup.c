@@ -106,7 +106,7 @@ void say_attempts(struct finding *finding, const struct endpoint *endpoint)
                           : entry->wait.waited_ns;
     uint32_t attempts = entry->attempts - entry->successes;
     struct nw_words how_long =
-        attempts > 1 && lasted ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
+        attempts > 1 && lasted >= NW_MILLISECOND ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
         : lasted >= NW_SECOND  ? words(" (after %s)", nw_duration(lasted).text)
                                : words("%s", "");
     say(finding->evidence, "%s on %s, in %s: %s: %s%s", name_process(process).text,

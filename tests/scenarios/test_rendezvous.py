@@ -103,14 +103,21 @@ def test_case_5a_host_name_resolves_to_loopback(gloo, two_hosts, tmp_path):
     gloo(two_hosts, "publish", cured).finish().report().assert_healthy()
 
 
+def assert_blames_the_dialled(job, cause):
+    """Which of two gloo ranks dials the other varies. The one that dials fails, and is a victim."""
+    job.await_condition(lambda: any(rank.poll() for rank in job.ranks), "an error")
+    dialled = [rank for rank in job.everyone if job.ranks[rank].poll() is None]
+    report = job.report()
+    job.kill()
+    report.assert_finds(cause, dialled, verdict=report.verdict)
+    return report
+
+
 def test_gloo_publishes_loopback(gloo, cure, two_hosts):
     for host in two_hosts:
         host.rename(host.name, "127.0.1.1")
-    job = gloo(two_hosts, env={**TO_NODE_A, "JOB_TIMEOUT": 3})
-    job.await_condition(lambda: any(rank.poll() for rank in job.ranks), "an error")
-    report = job.report()
-    job.kill()
-    report.assert_finds("loopback-address", [0], "proved", verdict=report.verdict)
+    job = gloo(two_hosts, env=TO_NODE_A)
+    report = assert_blames_the_dialled(job, "loopback-address")
     assert report.advised_setting() == {"GLOO_SOCKET_IFNAME": "eth0"}
     cure(report, two_hosts, env=TO_NODE_A)
 
@@ -120,10 +127,7 @@ def test_gloo_on_the_wrong_interface(gloo, cure, two_hosts):
         host.add_dead_end("mgmt0", f"10.99.{number}.1/24")
     env = {**TO_NODE_A, "GLOO_SOCKET_IFNAME": "mgmt0"}
     job = gloo(two_hosts, env=env)
-    job.await_condition(lambda: any(rank.poll() for rank in job.ranks), "an error")
-    report = job.report()
-    job.kill()
-    report.assert_finds("wrong-interface", [0], "likely", verdict=report.verdict)
+    report = assert_blames_the_dialled(job, "wrong-interface")
     assert "chose mgmt0" in report.findings[0]["summary"]
     cure(report, two_hosts, env=env)
 

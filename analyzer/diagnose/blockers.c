@@ -72,7 +72,9 @@ static enum lag lag_of(const struct wait_graph *graph, struct meeting *meeting,
     meeting->sketchy |= entry->flags & NW_COMM_UNTRACKED || lane->approximate;
     bool gone = is_gone(graph, meeting, peer->process);
     if (creating ? entry->ready_ns != 0 : lane->completed >= meeting->need)
-        return gone && entry->state != NW_COMM_DESTROYED ? LAG_DONE_AND_GONE : LAG_DONE;
+        return (gone || exited_cleanly(peer->process)) && entry->state != NW_COMM_DESTROYED
+                   ? LAG_DONE_AND_GONE
+                   : LAG_DONE;
     if (gone)
         return LAG_GONE;
     if (came_late(meeting, peer, creating ? entry->created_ns : lane->front_ns))

@@ -251,7 +251,7 @@ static void describe_bound_elsewhere(struct finding *finding, const struct attem
 static void describe_not_up(struct finding *finding, const struct attempt *attempt)
 {
     blame_process(finding, attempt->host);
-    if (!attempt->host->live && attempt->host->info.exit_status) {
+    if (!attempt->host->live && !exited_cleanly(attempt->host)) {
         describe_departure(finding, attempt->host, process_last_seen(attempt->dialler));
         return;
     }

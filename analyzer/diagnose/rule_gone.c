@@ -41,8 +41,10 @@ static struct finding *gone(struct report *report, const struct wait_graph *grap
     if (did_its_part && exited_cleanly(first->process)) {
         say(finding->evidence, "It finished its own part of that call, and left without "
                                "destroying the communicator, perhaps with data still unsent");
+        doubt(finding, POSSIBLE); /* a transport that lost the data looks the same */
         g_ptr_array_set_size(finding->fix, 0);
         say(finding->fix, "Call ncclCommDestroy (PyTorch: destroy_process_group) before exiting.");
+        say(finding->fix, "If it still hangs then, the data was lost on the way: check the links.");
     }
     return finding;
 }

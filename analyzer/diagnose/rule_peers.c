@@ -113,6 +113,29 @@ static void describe_absent(struct finding *finding, const GPtrArray *absent)
                       "NCCLWATCH_INIT_TIMEOUT.");
 }
 
+/* They may be the missing ranks, running without the shim, or strangers. */
+static void say_unknown_clients(struct finding *finding, const struct world *world)
+{
+    const struct endpoint *store = NULL;
+    uint64_t traced = 0;
+    EACH (struct process, process, world->processes) {
+        EACH_ENTRY (const struct endpoint, client, process->endpoints) {
+            if (!store && is_store_client(client) && is_listening(client->counterpart))
+                store = client->counterpart;
+            traced += store && client->counterpart == store ? client->entry.successes : 0;
+        }
+    }
+    if (!store || store->entry.accepted <= traced)
+        return;
+    uint64_t unknown = store->entry.accepted - traced;
+    doubt(finding, POSSIBLE);
+    say(finding->evidence,
+        "The store accepted %" PRIu64 " %s that no traced process made, so an untraced "
+        "rank may have arrived. Its last client was %s.",
+        unknown, plural(unknown, "connection", "connections"),
+        nw_describe_ip(&store->entry.other).text);
+}
+
 static void describe_untraced(struct finding *finding, const struct world *world)
 {
     for (int number = 0; number < world->ranks_expected; number++)
@@ -122,6 +145,7 @@ static void describe_untraced(struct finding *finding, const struct world *world
         finding->culprits->len ? name_culprits(finding->culprits) : words("a rank");
     summarize(finding, "%s never joined the rendezvous", who.text);
     say(finding->evidence, "Not arrived: %s, with no trace", who.text);
+    say_unknown_clients(finding, world);
     say(finding->fix,
         "Check that the launcher started every rank, and read the log of %s. A pod may still be "
         "pending.",

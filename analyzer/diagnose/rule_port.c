@@ -57,10 +57,14 @@ void rule_port_taken(struct report *report, struct wait_graph *graph)
                 bind->entry.error != EADDRINUSE || !is_unanswered(bind))
                 continue;
             const struct endpoint *client = misled_client(graph->world, bind);
-            if (!client && !is_fatal(graph, bind))
+            bool is_certain = client || bind->rendezvous;
+            /* Any other port matters only if the process then ended itself. */
+            if (!client && !is_fatal(graph, bind) &&
+                !(process->info.exit_status && failed_soon_after(process, bind->entry.failed_ns) &&
+                  !moved_on_from(bind, bind->entry.failed_ns)))
                 continue;
-            struct finding *finding = add_startup_finding(
-                report, graph, CAUSE_PORT_TAKEN, bind->rendezvous || client ? PROVED : LIKELY);
+            struct finding *finding =
+                add_startup_finding(report, graph, CAUSE_PORT_TAKEN, is_certain ? PROVED : LIKELY);
             say_attempts(finding, bind);
             if (client && client->entry.successes)
                 say(finding->evidence,

@@ -65,21 +65,37 @@ static void describe_full(struct finding *finding, const struct world *world,
         say(finding->ruled_out, "the two copies of NCCL in the process");
 }
 
+/* Many jobs size more than they ever touch, and are killed later for other reasons. */
+static bool job_went_on(const struct endpoint *segment)
+{
+    const struct process *maker = segment->process;
+    int64_t sized = wall_time(maker, segment->entry.succeeded_ns);
+    EACH (struct process, process, maker->world->processes) {
+        uint64_t started_up = process->info.started_up_ns;
+        if (is_bystander(maker) && started_up && same_host(process, maker) &&
+            wall_time(process, started_up) > sized)
+            return true;
+    }
+    return was_stalled(maker) || !failed_soon_after(maker, segment->entry.succeeded_ns) ||
+           maker->info.started_up_ns > segment->entry.succeeded_ns ||
+           worked_after(maker, segment->entry.succeeded_ns);
+}
+
 /* Sizing a file with ftruncate takes no room, and the store that finds none raises SIGBUS. */
-static const struct endpoint *overcommitted_segment(const struct process *process)
+static const struct endpoint *overcommitted_segment(const struct wait_graph *graph,
+                                                    const struct process *process)
 {
     uint64_t promised = 0;
-    if (process->live || process->info.ending)
+    if (process->live || process->info.ending ||
+        (process->clock_aligned && process_last_seen(process) > graph->timeline.first_stall))
         return NULL;
     EACH_ENTRY (const struct endpoint, segment, process->endpoints) {
         const struct nw_endpoint *entry = &segment->entry;
-        if (!(entry->flags & NW_ENDPOINT_SPARSE) || !entry->total_bytes ||
-            process->info.started_up_ns > entry->succeeded_ns ||
-            worked_after(process, entry->succeeded_ns))
+        if (!(entry->flags & NW_ENDPOINT_SPARSE) || !entry->total_bytes)
             continue;
         promised += entry->closed_ns ? 0 : entry->size;
         if ((entry->size > entry->free_bytes || promised > entry->total_bytes) &&
-            !was_stalled(process))
+            !job_went_on(segment))
             return segment;
     }
     return NULL;
@@ -179,7 +195,7 @@ void rule_shared_memory(struct report *report, struct wait_graph *graph)
     }
     EACH (struct process, process, graph->world->processes) {
         const struct endpoint *sparse =
-            report->findings->len ? NULL : overcommitted_segment(process);
+            report->findings->len ? NULL : overcommitted_segment(graph, process);
         if (!sparse)
             continue;
         struct finding *finding = add_startup_finding(report, graph, CAUSE_SHM_FULL, LIKELY);

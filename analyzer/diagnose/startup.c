@@ -32,13 +32,39 @@ static bool holds_up_nccl(const struct endpoint *endpoint)
     return false;
 }
 
-bool is_fatal(const struct wait_graph *graph, const struct endpoint *endpoint)
+/* Once a job has stalled and its ranks are being killed, everything fails. */
+static bool follows_a_stall(const struct wait_graph *graph, const struct endpoint *endpoint)
+{
+    const struct process *process = endpoint->process;
+    const struct nw_endpoint *entry = &endpoint->entry;
+    uint64_t began = entry->wait.since_ns ? entry->wait.since_ns : entry->failed_ns;
+    return process->info.started_up_ns && process->clock_aligned &&
+           world_time(process, began) > graph->timeline.first_stall;
+}
+
+/* Whether the failure is the last thing that the process, or the one that it helps, did. */
+static bool ended_the_process(const struct endpoint *endpoint, bool world_stalled)
 {
     const struct nw_endpoint *entry = &endpoint->entry;
     const struct process *process = endpoint->process;
+    if (entry->kind == NW_ENDPOINT_SEGMENT) /* a data loader hands its error to its parent */
+        return failed_soon_after(process, entry->failed_ns) ||
+               (is_bystander(process) && process->parent &&
+                failed_soon_after(process->parent, entry->failed_ns));
+    /* Clients dial their store again when its owner has finished, or has crashed. */
+    if (is_store_client(endpoint) && entry->successes && process->info.started_up_ns)
+        return false;
+    bool gave_up_starting = entry->origin != NW_ORIGIN_OTHER && !entry->successes &&
+                            !process->info.started_up_ns && (process->info.ending || world_stalled);
+    return gave_up_starting || failed_soon_after(process, entry->failed_ns);
+}
+
+bool is_fatal(const struct wait_graph *graph, const struct endpoint *endpoint)
+{
+    const struct nw_endpoint *entry = &endpoint->entry;
     enum gravity gravity = judge_endpoint(endpoint).gravity;
     bool is_watched = endpoint->rendezvous || !(entry->wait.flags & NW_WAIT_NO_DEADLINE);
-    if (!is_unanswered(endpoint) || (!is_watched && entry->kind != NW_ENDPOINT_LISTEN))
+    if (!is_unanswered(endpoint) || !is_watched || follows_a_stall(graph, endpoint))
         return false;
     if (gravity >= STALLED)
         return true;
@@ -51,9 +77,9 @@ bool is_fatal(const struct wait_graph *graph, const struct endpoint *endpoint)
         return world_stalled && gravity >= STANDING;
     if (moved_on_from(endpoint, entry->failed_ns))
         return false;
-    bool by_a_framework = entry->origin != NW_ORIGIN_OTHER && entry->kind != NW_ENDPOINT_SEGMENT;
-    return failed_soon_after(process, entry->failed_ns) ||
-           (by_a_framework && (process->info.ending || world_stalled));
+    bool between_peers = entry->origin == NW_ORIGIN_NCCL || entry->origin == NW_ORIGIN_GLOO;
+    return (between_peers && world_stalled && entry->kind == NW_ENDPOINT_CONNECT) ||
+           ended_the_process(endpoint, world_stalled);
 }
 
 static int most_telling_first(const void *a, const void *b)
@@ -106,9 +132,10 @@ void say_attempts(struct finding *finding, const struct endpoint *endpoint)
                           : entry->wait.waited_ns;
     uint32_t attempts = entry->attempts - entry->successes;
     struct nw_words how_long =
-        attempts > 1 && lasted >= NW_MILLISECOND ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
-        : lasted >= NW_SECOND  ? words(" (after %s)", nw_duration(lasted).text)
-                               : words("%s", "");
+        attempts > 1 && lasted >= NW_MILLISECOND
+            ? words(" (%u attempts in %s)", attempts, nw_duration(lasted).text)
+        : lasted >= NW_SECOND ? words(" (after %s)", nw_duration(lasted).text)
+                              : words("%s", "");
     say(finding->evidence, "%s on %s, in %s: %s: %s%s", name_process(process).text,
         name_host(process, other).text, name_caller(entry), nw_describe_endpoint(entry).text,
         nw_describe_error(has_failed ? entry->error : ETIMEDOUT).text, how_long.text);

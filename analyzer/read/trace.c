@@ -13,7 +13,7 @@ static const struct {
     guint oldest_size; /* in the first release; entries only grow */
     bool is_log;
 } kinds[NW_SECTION_LIMIT] = {
-    [NW_SECTION_PROCESS] = {sizeof(struct nw_process), 256, false},
+    [NW_SECTION_PROCESS] = {sizeof(struct nw_process), 280, false},
     [NW_SECTION_FACTS] = {1, 1, false},
     [NW_SECTION_THREADS] = {sizeof(struct nw_thread), 64, false},
     [NW_SECTION_COMMS] = {sizeof(struct nw_comm), 824, false},

@@ -357,6 +357,7 @@ struct nw_incident {
 };
 
 _Static_assert(sizeof(struct nw_header) == 2048, "released layout");
+_Static_assert(sizeof(struct nw_address) == 20, "released layout");
 _Static_assert(sizeof(struct nw_args) == 16, "released layout");
 _Static_assert(sizeof(struct nw_lane) == 48, "released layout");
 _Static_assert(sizeof(struct nw_wait) == 88, "released layout");

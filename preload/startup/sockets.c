@@ -116,7 +116,10 @@ void nw_connect_begin(const void *site, int fd, const struct sockaddr *address, 
         return;
     nw_descriptor_set(fd, endpoint, NW_FD_CONNECTING);
     NW_STORE(*pending_fd(endpoint), fd);
-    nw_attempt_begin(endpoint, NW_ID_connect, NW_DEADLINE_CONNECT, like.wait.flags);
+    /* XLA dials its coordinator again in the background, also after that has finished. */
+    bool is_background = endpoint->origin == NW_ORIGIN_XLA && endpoint->successes;
+    nw_attempt_begin(endpoint, NW_ID_connect, NW_DEADLINE_CONNECT,
+                     is_background ? NW_WAIT_NO_DEADLINE : like.wait.flags);
 }
 
 /* A name's other addresses no longer matter once one of them has answered. */

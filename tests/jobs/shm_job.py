@@ -42,6 +42,15 @@ def attach():
 
 if SCENARIO == "nccl":
     like_nccl()
+elif SCENARIO == "loader":
+    shared_memory.SharedMemory(create=True, size=1)
+    if os.fork() == 0:
+        try:
+            like_nccl()
+        finally:
+            os._exit(0)
+    os.wait()
+    sys.exit(1)
 elif SCENARIO == "sparse":
     fill(1, 32 << 20)
 elif SCENARIO == "sparse-together":

@@ -168,10 +168,12 @@ def test_first_screen_holds_a_large_job_with_hostile_names(traces, tmp_path):
     assert "\x1b" not in report.text
 
 
-def test_damaged_traces_never_crash_the_report(traces):
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("format-*/*.json")), ids=lambda p: p.stem)
+def test_damaged_traces_never_crash_the_report(sample, tmp_path):
+    traces = list(shutil.copytree(sample.with_suffix(""), tmp_path / "traces").iterdir())
     originals = [path.read_bytes() for path in traces]
     chance = random.Random(1)
-    for _ in range(300):
+    for _ in range(150):
         for path, original in zip(traces, originals):
             data = bytearray(original)
             for _ in range(chance.randrange(12)):

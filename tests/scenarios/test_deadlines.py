@@ -40,7 +40,7 @@ def test_deadline_fires_within_a_second_of_being_due(steps):
 
 
 def test_warn_goes_on_and_says_when_it_recovers(hang):
-    job = hang(["allreduce", "sync", "exit"], odd=["await", "allreduce", "sync", "exit"])
+    job = hang(["allreduce", "destroy", "exit"], odd=["await", "allreduce", "destroy", "exit"])
     job.release()
     said = job.finish().stderr(0).split("job: ready")[1]
     assert (said.count(STALL), said.count(RECOVERED)) == (1, 1)

@@ -213,7 +213,7 @@ def test_rank_that_leaves_with_its_data_unsent(steps, host, short_deadlines):
     host.set_loopback(up=False)
     job.release()
     report = job.await_stall().report()
-    report.assert_finds("rank-exited", [0], "likely")
+    report.assert_finds("rank-exited", [0], "possible")
     assert "ncclCommDestroy" in report.findings[0]["fix"][0]
 
 

@@ -220,6 +220,13 @@ def test_rank_never_reaches_the_store(gloo, host, size, missing):
     assert "Arrived: rank" in report.evidence
 
 
+def test_untraced_rank_that_did_connect_is_only_a_suspect(gloo, host):
+    job = gloo([host] * 3, "no-rank-2", lambda rank: {"NCCLWATCH_DISABLE": int(rank == 1)})
+    report = stalled(job)
+    report.assert_finds("missing-at-init", [1, 2], "possible")
+    assert "that no traced process made" in report.evidence
+
+
 def test_rank_is_missing_when_the_jobs_own_timeout_ends_it(gloo, host):
     job = gloo([host] * 2, "no-rank-1", {"NCCLWATCH_TIMEOUT": None, "JOB_TIMEOUT": 2})
     assert job.wait([0]) == [1]

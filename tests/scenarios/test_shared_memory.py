@@ -2,12 +2,18 @@
 
 import re
 import signal
+import sys
 import time
 
 import pytest
-from runner import STALL
+from runner import JOB, JOBS, STALL
 
 pytestmark = pytest.mark.sim_only
+OVERSIZED = """
+import os, runpy, sys
+os.ftruncate(os.open(f"/dev/shm/ring-{os.getpid()}", os.O_CREAT | os.O_RDWR), 1 << 30)
+runpy.run_path(sys.argv.pop(1) + "/load_locally.py")
+"""
 
 
 @pytest.fixture
@@ -38,6 +44,21 @@ def test_advice_follows_the_platform(shm, host):
     job.wait()
     assert "emptyDir" in job.report().fix
     assert "--shm-size" not in job.report().fix
+
+
+def test_helper_that_hands_its_error_to_its_parent(shm, host):
+    host.mount_shm("size=8m")
+    job = shm("loader", [host])
+    job.wait()
+    job.report().assert_finds("shm-full", [], verdict="failed")
+
+
+def test_oversized_sparse_file_is_not_blamed_for_a_later_hang(hang, host):
+    host.mount_shm("size=8m")
+    program = [sys.executable, "-c", OVERSIZED, JOBS, f"{JOB}.so"]
+    job = hang(["allreduce"], odd=[], program=program, hosts=[host] * 3)
+    job.kill()
+    job.report().assert_finds("rank-absent", [1], "proved")
 
 
 def test_full_of_leftovers(shm, host):

@@ -91,8 +91,8 @@ static bool explain_by_versions(struct finding *finding)
     if (vote.count == members->len)
         return false;
     revise(finding, CAUSE_VERSION_MISMATCH, LIKELY);
-    const struct member *usual = NULL;
-    const struct member *odd = NULL;
+    const struct member *usual = members->pdata[0];
+    const struct member *odd = usual;
     EACH (struct member, member, members) {
         *(version_of(member) == vote.value ? &usual : &odd) = member;
         if (!vote.is_majority || version_of(member) != vote.value)

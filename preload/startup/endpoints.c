@@ -46,7 +46,7 @@ static bool is_same(const struct nw_endpoint *a, const struct nw_endpoint *b)
 }
 
 /* What gives way when the table is full: never how the job began, and seldom what went wrong. */
-static unsigned worth(const struct nw_endpoint *endpoint, bool is_early)
+static uint64_t worth(const struct nw_endpoint *endpoint, bool is_early)
 {
     const struct nw_wait *wait = &endpoint->wait;
     bool is_rendezvous = endpoint->flags & NW_ENDPOINT_RENDEZVOUS;
@@ -67,7 +67,7 @@ static struct nw_endpoint *make_room(void)
     uint64_t least_worth = UINT64_MAX;
     for (size_t i = 0; i < capacity; i++) {
         struct nw_endpoint *endpoint = nw_entry(NW_SECTION_ENDPOINTS, i);
-        uint64_t own = (uint64_t)worth(endpoint, i < capacity / 4) << 32 | endpoint->id;
+        uint64_t own = worth(endpoint, i < capacity / 4) * UINT32_MAX + endpoint->id;
         if (own < least_worth) {
             least = endpoint;
             least_worth = own;

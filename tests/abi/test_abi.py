@@ -90,3 +90,11 @@ def test_shim_needs_only_glibc_2_28():
     needed = set(re.findall(r"NEEDED\s+(?!ld-linux)(\S+)", dynamic))
     assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", dynamic)) <= 28
+
+
+def test_install_puts_the_shim_and_the_report_in_place_and_no_simulator(tmp_path):
+    output_of("make", "-s", "-C", ROOT, "install", f"DESTDIR={tmp_path}", "PREFIX=/usr")
+    installed = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    programs = {path for path in installed if "/doc/" not in path}
+    assert programs == {"usr/bin/ncclwatch-report", "usr/lib/libncclwatch.so"}
+    assert output_of(tmp_path / "usr/bin/ncclwatch-report", "--version").startswith("ncclwatch")

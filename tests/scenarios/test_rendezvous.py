@@ -337,3 +337,19 @@ def test_runs_that_reuse_a_port_stay_apart(gloo, host, tmp_path):
     report = Report(tmp_path / "all")
     report.assert_finds("missing-at-init", [1])
     assert report.json["world"]["others"] == 1
+
+
+def test_restarts_under_one_launcher_are_separate_attempts(launch, host):
+    launcher = Path(sys.executable).with_name("torchrun")
+    options = ["--nproc-per-node=2", "--max-restarts=1", "--master-addr=127.0.0.1"]
+    code = "import os, torch.distributed as d; attempt = os.environ['TORCHELASTIC_RESTART_COUNT'];"
+    code += "store = d.TCPStore('127.0.0.1', int(os.environ['MASTER_PORT']));"
+    code += "store = d.PrefixStore(attempt, store); rank = int(os.environ['RANK']);"
+    code += "d.init_process_group('gloo', store=store, rank=rank, world_size=2);"
+    code += "assert attempt == '1' or rank == 0; d.barrier(); d.destroy_process_group()"
+    command = [launcher, *options, "--no-python", sys.executable, "-c", code]
+    job = launch([command], env={**BASE, "RANK": None, "WORLD_SIZE": None}, hosts=[host]).finish()
+    report = job.report()
+    assert report.json["world"]["others"] == 1
+    assert report.json["coverage"]["ranks_traced"] == 2
+    assert all(c["rank"] == 1 for finding in report.findings for c in finding["culprits"])

@@ -87,7 +87,7 @@ class Job:
         """
         self.folder = folder
         self.traces = folder / "traces"
-        self.patience = 90
+        self.patience = 150 if gpu else 90
         self.ranks = []
         folder.mkdir()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some ranks abort on purpose

@@ -74,14 +74,17 @@ static struct comm *widest_comm(const struct world *world)
     return widest;
 }
 
-/* Workers can inherit one RANK from a launcher, and then it says nothing. */
+/* Workers can inherit one RANK from a launcher, or each node's from a scheduler, and then it says
+ * nothing. Only in RANK itself is a repeated number taken for a mistake. */
 static bool launcher_ranks_are_real(const struct world *world)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     EACH (struct rank, rank, world->ranks) {
-        if (rank->process->launcher_rank < 0 || rank->process->ranks->len > 1)
+        const struct process *process = rank->process;
+        bool is_new = g_hash_table_add(seen, GINT_TO_POINTER(process->launcher_rank));
+        if (process->launcher_rank < 0 || process->ranks->len > 1 ||
+            (!is_new && !process_setting(process, "RANK")))
             return false;
-        g_hash_table_add(seen, GINT_TO_POINTER(rank->process->launcher_rank));
     }
     return g_hash_table_size(seen) > 1 || world->ranks->len == 1;
 }

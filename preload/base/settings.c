@@ -179,12 +179,13 @@ bool nw_settings_disabled(void)
     return read_folded("NCCLWATCH_DISABLE", &value) && parse_switch(value.text, &on) && on;
 }
 
+/* A bad value counts as set, or a plain program would never get to complain of it. */
 static bool has_own_deadline(enum nw_deadline deadline)
 {
     struct value value;
     uint64_t ns = 0;
     return read_folded(nw_deadline_variable(deadline), &value) &&
-           nw_parse_duration(value.text, &ns) && ns;
+           (!nw_parse_duration(value.text, &ns) || ns);
 }
 
 bool nw_settings_scope_is_all(void)

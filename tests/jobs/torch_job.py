@@ -1,3 +1,6 @@
+import os
+from datetime import timedelta
+
 import torch
 import torch.distributed as dist
 from common import IS_ODD, RANK, SCENARIO, SIZE, print_result, ready, run_steps, stay_away
@@ -79,8 +82,10 @@ def plant_fault():
     stay_away()
 
 
+os.environ["NCCL_HOSTID"] = f"rank-{RANK}"  # torchrun gives all its workers the same
+timeout = timedelta(seconds=float(os.environ.get("JOB_TIMEOUT", "600")))
 # With a device, PyTorch makes its communicator at once, and subgroups by splitting it.
-dist.init_process_group("nccl", device_id=GPU if SCENARIO == "subgroups" else None)
+dist.init_process_group("nccl", timeout=timeout, device_id=GPU if SCENARIO == "subgroups" else None)
 if SCENARIO in ("healthy", "skip"):
     run_steps(all_reduce)
 elif SCENARIO == "training":

@@ -78,6 +78,11 @@ def test_waits_that_end(plain, code):
     assert job.finish().stderr(0) == "job: ready\n"
 
 
+def test_bad_deadline_gets_its_line_in_a_plain_program(plain):
+    job = plain("socket.socket().connect_ex(address)", NCCLWATCH_CONNECT_TIMEOUT="soon").finish()
+    assert job.stderr(0).count('NCCLWATCH_CONNECT_TIMEOUT="soon"') == 1
+
+
 def test_scope_job_leaves_a_plain_program_alone(plain):
     job = plain(RETRY, NCCLWATCH_CONNECT_TIMEOUT="200ms", NCCLWATCH_SCOPE="job")
     job.await_ready()

@@ -1,7 +1,9 @@
 """Unchanged programs of each caller. Only ctypes can run on the simulator."""
 
+import sys
+
 import pytest
-from runner import BUILD, ROOT
+from runner import BUILD, JOBS, ROOT
 
 gpu_only = pytest.mark.gpu_only
 CALLERS = [
@@ -70,6 +72,23 @@ def test_pytorch_rank_0_never_shares_the_unique_id(python_job, deadline):
     report = python_job("torch_job.py", "init", env=env).await_stall().report()
     report.assert_finds("missing-at-init", [0])
     assert "Arrived: ranks 1,2" in report.evidence
+
+
+@gpu_only
+@pytest.mark.parametrize(
+    ("ending", "confidence"),
+    [
+        ({"JOB_TIMEOUT": 20}, "likely"),
+        ({"NCCLWATCH_COLLECTIVE_TIMEOUT": 10, "NCCLWATCH_ACTION": "exit"}, "proved"),
+    ],
+    ids=["PyTorch's timeout", "the shim's deadline"],
+)
+def test_torchrun_kills_the_rest(launch, host, ending, confidence):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
+    command = [*torchrun, "--master-addr=127.0.0.1", JOBS / "torch_job.py", "skip"]
+    job = launch([command], env={"RANK": None, "WORLD_SIZE": None, **ending}, hosts=[host])
+    assert job.wait() == [1]
+    job.report().assert_finds("rank-absent", [1], confidence)
 
 
 def assert_example_is_diagnosed(job):

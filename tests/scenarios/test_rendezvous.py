@@ -272,6 +272,22 @@ def test_launch_shape(launch, host, odd, ranks):
     report.assert_finds("rank-layout", ranks, verdict=report.verdict)
 
 
+def test_scheduler_ranks_that_workers_inherit_are_no_layout_fault(launch, host):
+    code = "import sys, torch.distributed as d; print('job: ready', file=sys.stderr);"
+    code += (
+        "d.init_process_group('gloo', 'tcp://127.0.0.1:41873', rank=int(sys.argv[1]), world_size=4)"
+    )
+
+    def env(rank):
+        inherited = {"RANK": None, "WORLD_SIZE": None, "SLURM_PROCID": rank // 2, "SLURM_NTASKS": 2}
+        return {**BASE, **inherited, "NCCLWATCH_INIT_TIMEOUT": 4}
+
+    job = launch(
+        [[sys.executable, "-c", code, str(n)] for n in range(3)], env=env, hosts=[host] * 3
+    )
+    stalled(job).assert_finds("missing-at-init", [])
+
+
 def test_out_of_open_files(gloo, host):
     job = gloo([host] * 2, "descriptors", {"NCCLWATCH_TIMEOUT": None, "JOB_TIMEOUT": 3})
     job.wait()

@@ -40,7 +40,9 @@ class TraceFile:
     def packed(self, padding=0):
         """Only the entries in use, each made longer by `padding` as a later release might."""
         result = bytearray(self.data[:2048])
-        for place, kind, size, offset, capacity, used in self.sections():
+        for place, kind, size, offset, capacity, used in sorted(
+            self.sections(), key=lambda s: s[3]
+        ):
             extra = b"\xa5" * (padding if kind != FACTS else 0)
             struct.pack_into("=IQ", result, place + 4, size + len(extra), len(result))
             for start in range(offset, offset + min(used, capacity) * size, size):

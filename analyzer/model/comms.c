@@ -192,14 +192,7 @@ void join_comms(struct model *model)
 
 struct member *comm_member(const struct comm *comm, int rank)
 {
-    struct member **members = (struct member **)comm->members->pdata;
-    guint low = 0;
-    for (guint high = comm->members->len; low < high;) {
-        guint middle = low + (high - low) / 2;
-        if (members[middle]->entry.rank < rank)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < comm->members->len && members[low]->entry.rank == rank ? members[low] : NULL;
+    struct member like;
+    like.entry.rank = rank;
+    return search_members(comm->members, &like, by_rank);
 }

@@ -127,6 +127,9 @@ const struct lane *member_lane(const struct member *member, enum nw_lane_kind ki
 /* False where the shim knows that it may have missed some of this member's calls. */
 bool member_counts_exact(const struct member *member);
 
+/* In an array that is sorted by `order`. */
+struct member *search_members(const GPtrArray *members, const struct member *like,
+                              GCompareFunc order);
 struct member *comm_member(const struct comm *comm, int rank);
 struct rank *world_rank(const struct world *world, int number);
 struct member *rank_member(const struct rank *rank, const struct comm *comm);

@@ -159,18 +159,19 @@ static int compare_members(const void *a, const void *b)
     return ORDER((*(struct member *const *)a)->entry.id, (*(struct member *const *)b)->entry.id);
 }
 
+struct member *search_members(const GPtrArray *members, const struct member *like,
+                              GCompareFunc order)
+{
+    struct member **found =
+        members->len ? bsearch(&like, members->pdata, members->len, sizeof(void *), order) : NULL;
+    return found ? *found : NULL;
+}
+
 struct member *process_member(const struct process *process, uint32_t comm_id)
 {
-    struct member **members = (struct member **)process->members->pdata;
-    guint low = 0;
-    for (guint high = process->members->len; low < high;) {
-        guint middle = low + (high - low) / 2;
-        if (members[middle]->entry.id < comm_id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < process->members->len && members[low]->entry.id == comm_id ? members[low] : NULL;
+    struct member like;
+    like.entry.id = comm_id;
+    return search_members(process->members, &like, compare_members);
 }
 
 /* A lane's call is as far along as the launch that carries it. */

@@ -9,7 +9,7 @@ from pathlib import Path
 RANK = int(os.environ["RANK"])
 SIZE = int(os.environ["WORLD_SIZE"])
 SCENARIO = sys.argv[1]
-IS_ODD = RANK == int(os.environ.get("ODD_RANK", "1"))
+IS_ODD = int(os.environ.get("ODD_RANK", "1")) == RANK
 
 
 def share(name, make):

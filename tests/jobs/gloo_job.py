@@ -62,7 +62,7 @@ elif SCENARIO == "noisy":
     make_noise()
 elif SCENARIO == "late-master" and RANK == 0:
     time.sleep(1.5)
-elif SCENARIO == f"no-rank-{RANK}":
+elif f"no-rank-{RANK}" == SCENARIO:
     stay_away()
 
 dist.init_process_group("gloo", **options)

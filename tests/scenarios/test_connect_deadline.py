@@ -21,7 +21,8 @@ STYLES = {
     "epoll": "asyncio.run(asyncio.open_connection(*address))",
     "again": "s = socket.socket(); s.setblocking(False)\n"
     "while s.connect_ex(address) not in (0, errno.EISCONN): time.sleep(0.001)",
-    "fresh": "while True:\n s = socket.socket(); s.settimeout(0.2)\n if not s.connect_ex(address): break",
+    "fresh": "while True:\n s = socket.socket(); s.settimeout(0.2)\n"
+    " if not s.connect_ex(address): break",
     "mapped": "socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', 7000))",
 }
 
@@ -119,6 +120,16 @@ def test_many_connections_do_not_push_out_a_failure(plain):
     job = plain(failing + TALK + "sys.exit(1)", RANK=1, WORLD_SIZE=2, MASTER_PORT=29500)
     job.wait()
     job.report().assert_finds("no-listener", [0], verdict="failed")
+
+
+def test_rank_that_cannot_start_a_thread(plain):
+    code = "import resource, threading; threading.stack_size(1 << 30)\n"
+    code += "resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)); threading.Thread().start()"
+    job = plain(code, RANK=0)
+    assert job.wait() == [1]
+    report = job.report()
+    report.assert_finds("resource-limit", [None], "likely", verdict="failed")
+    assert "ulimit -u" in report.fix
 
 
 def test_results_and_errno_are_the_jobs_own(plain, launch, host):

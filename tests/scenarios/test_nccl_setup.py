@@ -1,10 +1,11 @@
 """NCCL's own start-up: interfaces, versions, settings, GPUs and the fabric."""
 
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from runner import BUILD, JOB, JOBS, real_nccl_folders
+from runner import BUILD, JOB, JOBS, SHIM, real_nccl_folders
 
 sim_only = pytest.mark.sim_only
 gpu_only = pytest.mark.gpu_only
@@ -109,6 +110,23 @@ def test_setting_differs(steps, deadline, tmp_path):
 
 
 @sim_only
+def test_plugin_on_one_rank_only(steps, host, short_deadlines, tmp_path):
+    plugin = tmp_path / "libnccl-net.so"
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", plugin], check=True)
+    job = steps(
+        ["init", "meet", "ready", "await", "allreduce", "sync"],
+        hosts=[host] * 3,
+        env=lambda rank: {**short_deadlines, "LD_PRELOAD": f"{SHIM} {plugin if rank == 1 else ''}"},
+    )
+    job.await_ready()
+    host.set_loopback(up=False)
+    job.release()
+    report = job.await_stall().report()
+    report.assert_finds("setting-mismatch", [1], "likely")
+    assert "the plugin libnccl-net.so" in report.evidence
+
+
+@sim_only
 def test_settings_may_differ_in_a_healthy_job(steps):
     job = steps(SHORT_JOB, env=lambda rank: {"NCCL_CROSS_NIC": rank})
     job.finish().report().assert_healthy()
@@ -171,7 +189,8 @@ def test_case_2_nccls_own_shared_memory_failure(python_job, host):
 def test_case_1_cupys_store_with_its_port_taken(launch, host, stranger):
     code = """
 import os, cupy, cupyx.distributed
-group = cupyx.distributed.init_process_group(2, int(os.environ["RANK"]), port=int(os.environ["PORT"]))
+rank, port = int(os.environ["RANK"]), int(os.environ["PORT"])
+group = cupyx.distributed.init_process_group(2, rank, port=port)
 group.barrier()
 group.stop()
 """

@@ -29,7 +29,11 @@ def gloo(python_job):
 @pytest.fixture
 def cure(gloo):
     def apply(report, hosts, scenario="plain", env=None):
-        setting = {**report.advised_setting(), "NCCLWATCH_TIMEOUT": None}
+        setting = {
+            **report.advised_setting(),
+            "NCCLWATCH_TIMEOUT": None,
+            "NCCLWATCH_INIT_TIMEOUT": None,
+        }
 
         def own(rank):
             return {**(env(rank) if callable(env) else env or {}), **setting}
@@ -250,7 +254,7 @@ def test_peers_cut_off_by_a_crash_are_not_blamed(gloo, host):
 
 
 @pytest.mark.parametrize(("odd", "ranks"), [({"WORLD_SIZE": 4}, [2]), ({"RANK": 1}, [1, 1])])
-def test_launch_shape(launch, host, odd, ranks):
+def test_launch_shape(launch, cure, host, odd, ranks):
     code = "import sys, torch.distributed as d; print('job: ready', file=sys.stderr);"
     code += "d.init_process_group('gloo'); d.barrier()"
 
@@ -270,6 +274,9 @@ def test_launch_shape(launch, host, odd, ranks):
     time.sleep(1)
     report = job.report()
     report.assert_finds("rank-layout", ranks, verdict=report.verdict)
+    job.kill()
+    if "WORLD_SIZE" in odd:
+        cure(report, [host] * 3, env=env)
 
 
 def test_scheduler_ranks_that_workers_inherit_are_no_layout_fault(launch, host):

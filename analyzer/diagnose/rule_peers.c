@@ -1,22 +1,5 @@
-/* The rendezvous was reached, and still failed: ranks that disagree, never came, or hung up. */
+/* The rendezvous was reached, and still failed: ranks that disagree, or never came. */
 #include "diagnose/startup.h"
-
-static bool is_cut_off(const struct endpoint *endpoint)
-{
-    const struct process *process = endpoint->process;
-    return endpoint->rendezvous && endpoint->entry.cuts &&
-           endpoint->entry.origin != NW_ORIGIN_NCCL && process->info.ending == NW_ENDING_EXIT &&
-           failed_soon_after(process, endpoint->entry.cut_ns) &&
-           !worked_after(process, endpoint->entry.cut_ns);
-}
-
-static bool was_cut_off(const struct process *process)
-{
-    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
-        if (is_cut_off(endpoint))
-            return true;
-    return false;
-}
 
 /* A wait that passed its deadline, or that the job's own timeout ended. */
 static const struct endpoint *failed_peer_wait(const struct world *world)
@@ -185,72 +168,4 @@ void rule_peer_wait(struct report *report, struct wait_graph *graph)
         describe_untraced(finding, world);
     if (finding->culprits->len && absent->len > arrived->len)
         doubt(finding, POSSIBLE);
-}
-
-static void describe_reset(struct finding *finding, const struct endpoint *client)
-{
-    const struct process *host = client->counterpart ? client->counterpart->process : NULL;
-    summarize(finding, "%s was cut off from %s", name_process(client->process).text,
-              nw_describe_address(&client->entry.address).text);
-    if (!host) {
-        say(finding->evidence,
-            "No traced process listens on that port, so a stranger may have answered");
-        say(finding->fix, "See who listens there with `ss -tlnp 'sport = :%u'`, and read its log.",
-            client->entry.address.port);
-        return;
-    }
-    if (host->live && !client->counterpart->entry.closed_ns && !client->counterpart->entry.accepted)
-        say(finding->evidence, "%s listens there, and never accepted the connection",
-            name_process(host).text);
-    EACH_ENTRY (const struct endpoint, limit, host->endpoints) {
-        if (limit->entry.kind != NW_ENDPOINT_LIMIT)
-            continue;
-        say_attempts(finding, limit);
-        say(finding->fix,
-            "Raise its limit: `ulimit -%c`, or the container's. It had run out of %s.",
-            limit->entry.error == EAGAIN ? 'u' : 'n',
-            limit->entry.error == EAGAIN ? "threads" : "open files");
-    }
-    if (!host->live || finding->fix->len)
-        blame_process(finding, host);
-    if (!host->live)
-        say(finding->evidence, "The listener, %s, %s", name_process(host).text,
-            host->info.ending ? words("exited with status %d", host->info.exit_status).text
-                              : "was killed");
-    say(finding->fix,
-        host->live
-            ? "Read the log of %s. A proxy or firewall between the two can also cut connections."
-            : "Read the log of %s, and look for a memory kill with `dmesg -T | tail`.",
-        name_process(host).text);
-}
-
-void rule_connection_reset(struct report *report, struct wait_graph *graph)
-{
-    const struct endpoint *client = NULL;
-    g_autoptr(GPtrArray) first_to_go = g_ptr_array_new();
-    EACH (struct process, process, graph->world->processes) {
-        EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
-            if (is_cut_off(endpoint) && (!client || (client->entry.kind != NW_ENDPOINT_CONNECT)))
-                client = endpoint;
-        if (process->ranks->len && process->info.exit_status && !was_cut_off(process))
-            g_ptr_array_add(first_to_go, process);
-    }
-    if (!client || report->findings->len || graph->timeline.first_stall != NEVER ||
-        (!first_to_go->len && client->entry.kind != NW_ENDPOINT_CONNECT))
-        return;
-
-    struct finding *finding = add_startup_finding(report, graph, CAUSE_CONNECTION_RESET, LIKELY);
-    say(finding->evidence,
-        "%s: its connection %s %s (%s) was %s, and it then exited with status %d",
-        name_process(client->process).text, client->entry.kind == NW_ENDPOINT_CONNECT ? "to" : "on",
-        nw_describe_address(&client->entry.address).text, client->entry.library,
-        client->entry.cut_error ? "reset" : "closed by the other end",
-        client->process->info.exit_status);
-    if (!first_to_go->len) {
-        describe_reset(finding, client);
-        return;
-    }
-    EACH (struct process, process, first_to_go)
-        blame_process(finding, process);
-    describe_departure(finding, first_to_go->pdata[0], process_last_seen(client->process));
 }

@@ -212,3 +212,20 @@ struct finding *symptom(const struct report *report)
                     (finding->cause == CAUSE_UNKNOWN && !finding->culprits->len));
     return is_vague && finding->comm ? finding : NULL;
 }
+
+bool is_cut_off(const struct endpoint *endpoint)
+{
+    const struct process *process = endpoint->process;
+    return endpoint->rendezvous && endpoint->entry.cuts &&
+           endpoint->entry.origin != NW_ORIGIN_NCCL && process->info.ending == NW_ENDING_EXIT &&
+           failed_soon_after(process, endpoint->entry.cut_ns) &&
+           !worked_after(process, endpoint->entry.cut_ns);
+}
+
+bool was_cut_off(const struct process *process)
+{
+    EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
+        if (is_cut_off(endpoint))
+            return true;
+    return false;
+}

@@ -25,6 +25,10 @@ void say_attempts(struct finding *finding, const struct endpoint *endpoint);
 /* Adds NCCL's own text, if the process then got an error. */
 void say_nccl_text(struct finding *finding, const struct process *process);
 
+/* Whether the other end's hanging up is what made the process fail. */
+bool is_cut_off(const struct endpoint *endpoint);
+bool was_cut_off(const struct process *process);
+
 /* The store or gloo wait that the process is in, or died in. */
 const struct endpoint *open_peer_wait(const struct process *process);
 

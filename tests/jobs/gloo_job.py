@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import signal
 import socket
 import threading
 import time
@@ -75,7 +76,15 @@ elif SCENARIO == "no-group":
 
 values = torch.ones(1024) / (3 + RANK)
 dist.all_reduce(values)
-if SCENARIO in ("idle", "noisy"):
+if SCENARIO == "killed":
+    time.sleep(1)
+    if IS_ODD:
+        os.kill(os.getpid(), signal.SIGKILL)
+elif SCENARIO == "loaders":
+    loader = torch.utils.data.DataLoader(torch.ones(16, 1024), num_workers=2)
+    for batch in [*loader, *loader]:
+        dist.all_reduce(batch)
+elif SCENARIO in ("idle", "noisy"):
     time.sleep(4 if RANK == 0 else 0)
     dist.broadcast(values, 0)
 print_result(values.numpy().tobytes())

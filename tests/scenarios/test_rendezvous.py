@@ -224,6 +224,19 @@ def test_rank_never_reaches_the_store(gloo, host, size, missing):
     assert "Arrived: rank" in report.evidence
 
 
+@pytest.mark.parametrize("killed", [0, 1, 2])
+def test_peers_cut_off_by_a_kill_are_not_blamed(gloo, host, killed):
+    job = gloo([host] * 3, "killed", {"NCCLWATCH_TIMEOUT": None, "ODD_RANK": killed})
+    job.wait()
+    job.report().assert_finds("connection-reset", [killed], "likely", verdict="failed")
+
+
+def test_data_loaders_leave_no_trace(gloo, host):
+    job = gloo([host] * 2, "loaders", {"NCCLWATCH_TIMEOUT": None}).finish()
+    job.report().assert_healthy()
+    assert len(list(job.traces.iterdir())) == 2
+
+
 def test_untraced_rank_that_did_connect_is_only_a_suspect(gloo, host):
     job = gloo([host] * 3, "no-rank-2", lambda rank: {"NCCLWATCH_DISABLE": int(rank == 1)})
     report = stalled(job)

@@ -181,16 +181,35 @@ static int urgency(const struct report *report)
     return report->world->ranks->len ? 1 : 0;
 }
 
+static bool is_more_urgent(const struct report *a, const struct report *b)
+{
+    return urgency(a) != urgency(b) ? urgency(a) > urgency(b) : a->failed_at >= b->failed_at;
+}
+
 struct report *diagnose(const struct model *model)
 {
-    struct report *chosen = diagnose_world(model->worlds->pdata[0]);
-    for (guint i = 1; i < model->worlds->len; i++) {
-        struct report *report = diagnose_world(model->worlds->pdata[i]);
-        bool wins = urgency(report) != urgency(chosen) ? urgency(report) > urgency(chosen)
-                                                       : report->failed_at >= chosen->failed_at;
-        report_free(wins ? chosen : report);
-        chosen = wins ? report : chosen;
+    struct report *chosen = NULL;
+    const struct world *latest = NULL;
+    enum verdict latest_verdict = VERDICT_HEALTHY;
+    EACH (struct world, world, model->worlds) {
+        struct report *report = diagnose_world(world);
+        if (world->ranks->len && (!latest || world->last_seen > latest->last_seen)) {
+            latest = world;
+            latest_verdict = report->verdict;
+        }
+        struct report *loser = report;
+        if (!chosen || is_more_urgent(report, chosen)) {
+            loser = chosen;
+            chosen = report;
+        }
+        if (loser)
+            report_free(loser);
     }
+    g_assert(chosen);
     chosen->other_worlds = model->worlds->len - 1;
+    /* Someone who has fixed the job and run it again must not take this for the new run. */
+    if (latest && latest != chosen->world && !chosen->world->live)
+        say(chosen->notes, "This is an earlier job. The latest in these traces is %s.",
+            verdict_name(latest_verdict));
     return chosen;
 }

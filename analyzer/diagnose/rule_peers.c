@@ -124,15 +124,22 @@ static void describe_untraced(struct finding *finding, const struct world *world
     for (int number = 0; number < world->ranks_expected; number++)
         if (world->ranks_expected > (int)world->ranks->len && !world_rank(world, number))
             blame_untraced(finding, number, UNKNOWN_RANK);
-    struct nw_words who =
-        finding->culprits->len ? name_culprits(finding->culprits) : words("a rank");
+    bool named = finding->culprits->len;
+    struct nw_words who = named ? name_culprits(finding->culprits)
+                                : words("another %s", world->ranks->len ? "rank" : "node");
     summarize(finding, "%s never joined the rendezvous", who.text);
-    say(finding->evidence, "Not arrived: %s, with no trace", who.text);
+    finding->place = g_strdup_printf("%s, which has no trace", who.text);
+    say(finding->evidence, "Not arrived: %s%s", who.text,
+        named ? ", with no trace" : ". The traces don't say how many are expected.");
     say_unknown_clients(finding, world);
-    say(finding->fix,
-        "Check that the launcher started every rank, and read the log of %s. A pod may still be "
-        "pending.",
-        who.text);
+    if (world->ranks->len)
+        say(finding->fix,
+            "Check that the launcher started every rank, and read the log of %s. A pod may still "
+            "be pending.",
+            named ? who.text : "the one that is missing");
+    else
+        say(finding->fix, "Check that the launcher runs on every node, with the same --nnodes, "
+                          "address and port. A pod may still be pending.");
     say(finding->fix,
         "If it ran on another host, report on that host's traces together with these.");
     if (finding->culprits->len > world->ranks->len)

@@ -75,7 +75,7 @@ static void add_coverage(struct screen *screen, const struct report *report)
         screen_add(screen, ESSENTIAL, "Note", "%u more %s below", more,
                    plural(more, "finding follows", "findings follow"));
     EACH (char, note, report->notes)
-        screen_add(screen, USEFUL, "Note", "%s", note);
+        screen_add(screen, IMPORTANT, "Note", "%s", note);
     guint comms = world->comms->len;
     screen_add(
         screen, ESSENTIAL, "Covered", "%s%s%s",

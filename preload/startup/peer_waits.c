@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/settings.h"
 #include "base/system.h"
@@ -32,13 +33,22 @@ void nw_note_own_store(void)
     NW_STORE(nw_peer_waits.owns_store, true);
 }
 
+/* Grows whenever a child that has run is reaped, however it was started. */
+static uint64_t children_page_faults(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_CHILDREN, &usage);
+    return (uint64_t)usage.ru_minflt;
+}
+
 void nw_note_store_connection(void)
 {
+    NW_STORE(nw_peer_waits.children_at_connect, children_page_faults());
     NW_STORE(nw_peer_waits.store_connected_ns, nw_now());
 }
 
-/* A launcher never makes a communicator, and waits on its store again when the job is over. So
- * without a rank, start-up lasts one deadline from the connect. */
+/* A launcher never makes a communicator, and waits on its store again when its workers have ended.
+ * So without a rank, start-up ends with a child, or one deadline after the connect. */
 static bool is_starting_up(uint64_t now)
 {
     if (NW_LOAD(nw_self->started_up_ns))
@@ -46,8 +56,9 @@ static bool is_starting_up(uint64_t now)
     const char *platforms = nw_recorded_fact("platforms");
     if (nw_recorded_fact("env.RANK") && !(platforms && strstr(platforms, "launcher")))
         return true;
-    return !NW_LOAD(nw_self->forks) && now - NW_LOAD(nw_peer_waits.store_connected_ns) <
-                                           nw_settings.deadlines_ns[NW_DEADLINE_INIT];
+    return now - NW_LOAD(nw_peer_waits.store_connected_ns) <
+               nw_settings.deadlines_ns[NW_DEADLINE_INIT] &&
+           children_page_faults() == NW_LOAD(nw_peer_waits.children_at_connect);
 }
 
 static struct nw_endpoint *waiter(enum nw_origin origin, const struct nw_endpoint *store)

@@ -14,6 +14,7 @@ enum {
 
 extern struct nw_peer_waits {
     uint64_t store_connected_ns;
+    uint64_t children_at_connect;
     bool owns_store;
     uint32_t gloo_searched;
     struct {

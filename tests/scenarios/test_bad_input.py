@@ -215,3 +215,6 @@ def test_runs_in_one_folder_are_told_apart(steps, hang, tmp_path):
     report = Report(tmp_path / "all")
     report.assert_finds("rank-absent", [1])
     assert (report.json["world"]["label"], report.json["world"]["others"]) == ("nightly", 2)
+    assert report.json["notes"] == [
+        "This is an earlier job. The latest in these traces is healthy."
+    ]

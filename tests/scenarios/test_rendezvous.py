@@ -389,3 +389,32 @@ def test_restarts_under_one_launcher_are_separate_attempts(launch, host):
     assert report.json["world"]["others"] == 1
     assert report.json["coverage"]["ranks_traced"] == 2
     assert all(c["rank"] == 1 for finding in report.findings for c in finding["culprits"])
+
+
+LAUNCHER = {**BASE, "MASTER_PORT": None, "RANK": None, "WORLD_SIZE": None}
+
+
+def test_second_node_never_starts(launch, two_hosts):
+    command = torchrun(0, "--master-addr=10.77.0.1")
+    job = launch([command], env={**LAUNCHER, **SHORT}, hosts=two_hosts)
+    job.await_condition(lambda: STALL in job.stderr(0), "the deadline")
+    report = job.report()
+    report.assert_finds("missing-at-init", [])
+    assert "--nnodes" in report.fix
+
+
+def test_launcher_may_wait_for_a_node_that_finishes_later(launch, two_hosts):
+    def command(node, seconds):
+        return [*torchrun(node, "--master-addr=10.77.0.1", "--no-python")[:-2], "sleep", seconds]
+
+    env = {**LAUNCHER, "NCCLWATCH_TIMEOUT": 6, "NCCLWATCH_ACTION": "exit"}
+    job = launch([command(0, "0"), command(1, "8")], env=env, hosts=two_hosts)
+    job.finish().report().assert_healthy()
+
+
+def test_launchers_that_race_to_host_the_store(launch, host):
+    """With the c10d backend, the loser gets EADDRINUSE and becomes a client."""
+    command = torchrun(0, "--rdzv-backend=c10d", "--rdzv-endpoint=localhost:29400")
+    report = launch([command] * 2, env=LAUNCHER, hosts=[host] * 2).finish().report()
+    report.assert_healthy()
+    assert report.json["coverage"]["ranks_traced"] == 2

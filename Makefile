@@ -10,32 +10,35 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
 
 SHIM := $(BUILD)/lib/libncclwatch.so
-REPORT := $(BUILD)/bin/ncclwatch-report
+PROGRAMS := $(BUILD)/bin/ncclwatch-report $(BUILD)/bin/ncclwatch
 
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 SHIM_OBJECTS := $(call objects,$(wildcard preload/*.c preload/*/*.c preload/*/*.S))
 ANALYZER_OBJECTS := $(call objects,$(wildcard analyzer/*/*.c))
 
-ANALYZER_PACKAGES := glib-2.0 json-c
+ANALYZER_PACKAGES := glib-2.0 json-c libdw
 package_flags = $(or $(shell $(PKG_CONFIG) $(1) $(2)),$(if $(shell $(PKG_CONFIG) --exists $(2) \
     && echo found),,$(error missing: $(2). `scripts/install-deps build` installs them)))
 ANALYZER_FLAGS = -Ianalyzer \
     $(patsubst -I%,-isystem %,$(call package_flags,--cflags,$(ANALYZER_PACKAGES)))
-ANALYZER_LIBS = $(call package_flags,--libs,$(ANALYZER_PACKAGES))
+# The C++ runtime is there for its demangler.
+ANALYZER_LIBS = $(call package_flags,--libs,$(ANALYZER_PACKAGES)) -l:libstdc++.so.6
 
 SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden
 # Before glibc 2.34, threads, shm_open and the loader's functions live in libraries of their own.
 SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -l:librt.so.1
 
 .PHONY: all install uninstall clean
-all: $(SHIM) $(REPORT)
+all: $(SHIM) $(PROGRAMS)
 
 $(SHIM): $(SHIM_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,nodelete,-Bsymbolic \
 	    -Wl,--version-script=preload/exports.map -o $@ $^ $(SHIM_LIBS)
 
-$(REPORT): $(BUILD)/obj/analyzer/report_main.o $(ANALYZER_OBJECTS)
+$(BUILD)/bin/ncclwatch-report: $(BUILD)/obj/analyzer/report_main.o
+$(BUILD)/bin/ncclwatch: $(BUILD)/obj/analyzer/ncclwatch_main.o
+$(PROGRAMS): $(ANALYZER_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(ANALYZER_LIBS)
 
@@ -52,13 +55,13 @@ $(BUILD)/obj/%.o: %.S
 
 install: all
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib $(SHIM)
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(REPORT)
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch README.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch/docs docs/*.md
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
 uninstall:
-	rm -f $(DESTDIR)$(PREFIX)/lib/$(notdir $(SHIM)) $(DESTDIR)$(PREFIX)/bin/$(notdir $(REPORT))
+	rm -f $(DESTDIR)$(PREFIX)/lib/$(notdir $(SHIM)) $(addprefix $(DESTDIR)$(PREFIX)/bin/,$(notdir $(PROGRAMS)))
 	rm -rf $(DESTDIR)$(PREFIX)/share/doc/ncclwatch
 
 clean:

@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "facts/cgroup.h"
 #include "facts/facts.h"
 #include "gpu/graphs.h"
 #include "gpu/poller.h"
@@ -14,9 +15,11 @@
 #include "hooks/loader.h"
 #include "hooks/nccl_library.h"
 #include "hooks/next.h"
+#include "hooks/thread_entry.h"
 #include "nccl/caller.h"
 #include "nccl/keys.h"
 #include "record/trace_file.h"
+#include "snapshot/sampler.h"
 #include "startup/descriptors.h"
 #include "startup/peer_waits.h"
 #include "watchdog/messenger.h"
@@ -81,6 +84,7 @@ static void record_exit(int status)
     if (nw_active()) {
         nw_poller_stop();
         nw_watchdog_flush();
+        nw_sample_cgroup();
     } else if (status == 0 && !NW_LOAD(kept) && !file.error) {
         nw_trace_file_remove(&file);
     }
@@ -137,6 +141,7 @@ static void after_fork_in_child(void)
 
 static void start_threads(bool on_disk)
 {
+    nw_forget_shim_threads();
     int error = nw_messenger_start();
     if (!error)
         error = nw_poller_start();
@@ -146,6 +151,8 @@ static void start_threads(bool on_disk)
         nw_record_gap(NW_GAP_NO_WATCHDOG);
         nw_say("can't start a thread: %s. Calls are recorded, but have no deadline.",
                strerror(error));
+    } else if (on_disk && (error = nw_sampler_start())) {
+        nw_say("can't start a thread: %s. There will be no stacks.", strerror(error));
     }
 }
 
@@ -165,6 +172,7 @@ static bool open_trace(void)
     nw_recorder_start(file.memory, size);
     *nw_self = process;
     nw_record_process_facts();
+    nw_record_cgroup();
     nw_endpoints_start();
     nw_descriptors_start();
     nw_recorder_publish();

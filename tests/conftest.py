@@ -128,6 +128,20 @@ def python_job(launch):
 
 
 @pytest.fixture
+def stuck(python_job, short_deadlines):
+    """Rank 1 does one of tests/jobs/conducts.py's things, until the others' deadline."""
+
+    def start(conduct, backend="ctypes", env=None):
+        def own(rank):
+            deadlines = {"NCCLWATCH_TIMEOUT": 3} if backend == "gloo" else short_deadlines
+            return {**deadlines, **(env(rank) if callable(env) else env or {})}
+
+        return python_job("conduct_job.py", conduct, backend, env=own).await_stall()
+
+    return start
+
+
+@pytest.fixture
 def stranger(host):
     """Holds a port, and resets whoever connects."""
     holders = []

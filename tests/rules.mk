@@ -83,7 +83,8 @@ test-gpu:
 	@$(GPU_PYTHON) -m pytest --gpu -q $(TESTS)
 
 C_SOURCES = $(shell find analyzer examples preload tests -name '*.c')
-C_FILES = $(C_SOURCES) $(shell find analyzer include preload tests -name '*.h')
+CXX_SOURCES = $(shell find tests -name '*.cpp')
+C_FILES = $(C_SOURCES) $(CXX_SOURCES) $(shell find analyzer include preload tests -name '*.h')
 LINT_FLAGS = $(LANGUAGE) $(WARNINGS) -Werror -Ipreload $(ANALYZER_FLAGS) -Itests/sim \
     -isystem $(BUILD)/headers -DSIM_NCCL_VERSION=1
 
@@ -94,6 +95,8 @@ lint:
 .PHONY: lint-checks
 lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
 	clang-format --dry-run --Werror $(C_FILES)
+	clang-tidy --quiet $(CXX_SOURCES) -- -Wall -Wextra -isystem \
+	    $$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') 2>/dev/null
 	$(BUILD)/venv/bin/ruff check -q
 	$(BUILD)/venv/bin/ruff format -q --check
 	$(BUILD)/venv/bin/mypy --no-error-summary examples

@@ -14,13 +14,14 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 SHIM = BUILD / "lib/libncclwatch.so"
 REPORT = BUILD / "bin/ncclwatch-report"
+COMMAND = BUILD / "bin/ncclwatch"
 JOB = BUILD / "tests/job"
 JOBS = ROOT / "tests/jobs"
 
 STALL = "ncclwatch: STALL"
 RECOVERED = "ncclwatch: recovered"
 READY = "job: ready"
-EXIT_STATUS = {"healthy": 0, "stalled": 1, "failed": 1, "inconclusive": 3}
+EXIT_STATUS = {"healthy": 0, "waiting": 0, "stalled": 1, "failed": 1, "inconclusive": 3}
 
 
 def run_report(*arguments):
@@ -46,6 +47,8 @@ class Report:
         first_screen = self.text.split("\n\n")[0].splitlines()
         assert len(first_screen) <= 24
         assert max(map(len, first_screen)) <= 80
+        self.first_screen = " ".join(" ".join(first_screen).split())
+        self.where = " ".join(self.json["where"])
         assert all(finding["evidence"] and finding["fix"] for finding in self.findings)
 
     @property
@@ -130,7 +133,7 @@ class Job:
     def everyone(self):
         return range(len(self.ranks))
 
-    def await_condition(self, condition, what):
+    def await_condition(self, condition, what, pause=0.02):
         end = time.monotonic() + self.patience
         while True:
             all_ended = all(process.poll() is not None for process in self.ranks)
@@ -139,7 +142,7 @@ class Job:
                 return
             assert not all_ended and not crashed, f"the job ended before {what}"
             assert time.monotonic() < end, f"gave up waiting for {what}"
-            time.sleep(0.02)
+            time.sleep(pause)
 
     def await_ready(self):
         self.await_condition(
@@ -179,3 +182,15 @@ class Job:
 
     def report(self):
         return Report(self.traces)
+
+    def await_report(self, condition):
+        """Snapshots and samples come a moment after what they are about."""
+        self.await_ready()
+        end = time.monotonic() + self.patience / 5
+        while not condition(report := self.report()):
+            assert time.monotonic() < end, "the report never came to say that"
+            time.sleep(0.3)
+        return report
+
+    def trace_of(self, rank):
+        return max(self.traces.glob(f"*-{self.ranks[rank].pid}-*"))

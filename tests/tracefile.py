@@ -3,6 +3,7 @@
 import struct
 
 PROCESS, FACTS, THREADS, COMMS, LANES, INCIDENTS, SETUP, GRAPHS, OPS = range(1, 10)
+ENDPOINTS, STALL_SNAPSHOT, QUIET_SNAPSHOT, DUMP_SNAPSHOT, ACTIVITY = range(10, 15)
 DIRECTORY, SECTION_SIZE = 64, 64
 
 # name: (section, offset in its first entry, format)
@@ -11,6 +12,8 @@ FIELDS = {
     "boot_id": (PROCESS, 32, "40s"),
     "host": (PROCESS, 72, "72s"),
     "wall_offset_ns": (PROCESS, 144, "q"),
+    "ended_ns": (PROCESS, 168, "Q"),
+    "first_stall_ns": (INCIDENTS, 8, "Q"),
     "rank": (COMMS, 32, "i"),
     "size": (COMMS, 36, "i"),
 }
@@ -29,6 +32,9 @@ class TraceFile:
     def offset(self, wanted):
         return next(offset for _, kind, _, offset, _, _ in self.sections() if kind == wanted)
 
+    def used(self, wanted):
+        return next(used for _, kind, _, _, _, used in self.sections() if kind == wanted)
+
     def __getitem__(self, name):
         section, offset, form = FIELDS[name]
         return struct.unpack_from(form, self.data, self.offset(section) + offset)[0]
@@ -38,12 +44,12 @@ class TraceFile:
         struct.pack_into(form, self.data, self.offset(section) + offset, value)
 
     def packed(self, padding=0):
-        """Only the entries in use, each made longer by `padding` as a later release might."""
+        """Only the entries in use, each made longer, past today's fields, with `padding`."""
         result = bytearray(self.data[:2048])
         for place, kind, size, offset, capacity, used in sorted(
             self.sections(), key=lambda s: s[3]
         ):
-            extra = b"\xa5" * (padding if kind != FACTS else 0)
+            extra = bytes(512) + b"\xa5" * padding if padding and size > 1 else b""
             struct.pack_into("=IQ", result, place + 4, size + len(extra), len(result))
             for start in range(offset, offset + min(used, capacity) * size, size):
                 result += self.data[start : start + size] + extra

@@ -90,3 +90,36 @@ struct vote count_votes(const GPtrArray *voters, int (*value_of)(const void *vot
     }
     return count_values(values);
 }
+
+GHashTable *new_index(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                 (GDestroyNotify)g_ptr_array_unref);
+}
+
+void index_add(GHashTable *index, const char *key, void *item)
+{
+    GPtrArray *items = g_hash_table_lookup(index, key);
+    if (!items) {
+        items = g_ptr_array_new();
+        g_hash_table_insert(index, g_strdup(key), items);
+    }
+    g_ptr_array_add(items, item);
+}
+
+GPtrArray *index_get(GHashTable *index, const char *key)
+{
+    static GPtrArray none;
+    GPtrArray *items = g_hash_table_lookup(index, key);
+    return items ? items : &none;
+}
+
+void complain(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    make_plain(text);
+    fprintf(stderr, "%s: %s\n", g_get_prgname(), text);
+}

@@ -43,4 +43,12 @@ struct vote {
 struct vote count_values(const GArray *values);
 struct vote count_votes(const GPtrArray *voters, int (*value_of)(const void *voter));
 
+/* Lists of items by a string. A key that has none gives an empty list. */
+GHashTable *new_index(void);
+void index_add(GHashTable *index, const char *key, void *item);
+GPtrArray *index_get(GHashTable *index, const char *key);
+
+/* One line on stderr, after the program's name. */
+void complain(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
 #endif

@@ -34,6 +34,14 @@ static bool hides_nccl(const struct process *process, uint32_t unused)
     return false;
 }
 
+static bool has_snapshot_flag(const struct process *process, uint32_t flag)
+{
+    for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)
+        if (process->snapshots[kind] && process->snapshots[kind]->info.flags & flag)
+            return true;
+    return false;
+}
+
 static bool is_cut(const struct process *process, uint32_t unused)
 {
     (void)unused;
@@ -59,6 +67,10 @@ static const struct {
     {has_comm_flag, NW_COMM_LANES_DROPPED, false,
      "too many send and receive peers; raise NCCLWATCH_SIZE"},
     {has_loose_graphs, 0, false, "calls were captured into a graph that was not seen to run"},
+    {has_snapshot_flag, NW_SNAPSHOT_UNKNOWN_PYTHON, false,
+     "no Python frames: they can be read only in releases of CPython 3.9 to 3.14 that have a GIL"},
+    {has_snapshot_flag, NW_SNAPSHOT_PARTIAL, false,
+     "some stacks are missing; raise NCCLWATCH_SIZE"},
     {is_cut, 0, false, "the trace is cut short"},
 };
 

@@ -1,8 +1,10 @@
 /* Runs the rules, gives the verdict, and picks the world to report on. */
 #include "diagnose/diagnose.h"
 
+#include "diagnose/conduct.h"
 #include "diagnose/coverage.h"
 #include "diagnose/rules.h"
+#include "diagnose/stacks.h"
 
 /* A wait that is worth mentioning before its deadline. */
 #define NOTABLE_WAIT (10 * NW_SECOND)
@@ -13,7 +15,7 @@ static void (*const rules[])(struct report *, struct wait_graph *) = {
     rule_launcher_layout, rule_first_error,      rule_peer_wait,       rule_connection_reset,
     rule_rank_gone,       rule_rank_absent,      rule_gpu_blocked,     rule_deadlock,
     rule_untraced,        rule_all_arrived,      rule_gpu_stall,       rule_teardown,
-    rule_disagreement,    rule_fabric,
+    rule_first_death,     rule_disagreement,     rule_fabric,
 };
 
 /* The longest wait in the world, whether or not it is a stall. */
@@ -132,9 +134,32 @@ static char *find_doubt(const struct report *report)
     return NULL;
 }
 
+/* Why a running job that does not communicate may be left alone, or NULL. */
+static char *find_patience(const struct report *report)
+{
+    const struct rank *worker = NULL;
+    if (report->blind || made_progress_lately(report->world))
+        return NULL;
+    EACH (struct rank, rank, report->world->ranks) {
+        if (has_departed_badly(rank->process))
+            return NULL;
+        if (rank->process->live && is_working(work_before(rank->process, NEVER)))
+            worker = rank;
+    }
+    return worker ? g_strdup_printf("the job has not communicated lately, and %s is %s",
+                                    name_rank(worker).text,
+                                    work_before(worker->process, NEVER).what.text)
+                  : NULL;
+}
+
 static void judge_faultless(struct report *report)
 {
     note_past_trouble(report);
+    report->summary = find_patience(report);
+    if (report->summary) {
+        report->verdict = VERDICT_WAITING;
+        return;
+    }
     report->summary = find_doubt(report);
     report->verdict = report->summary ? VERDICT_INCONCLUSIVE : VERDICT_HEALTHY;
     if (!report->summary)
@@ -150,6 +175,36 @@ static int by_rank(const void *a, const void *b)
                                        : ORDER(first->comm_rank, second->comm_rank);
 }
 
+static int faults_first(const void *a, const void *b)
+{
+    return ORDER(is_no_fault(*(struct finding *const *)a),
+                 is_no_fault(*(struct finding *const *)b));
+}
+
+static bool says_the_same(const struct finding *a, const struct finding *b)
+{
+    return a->cause == b->cause && a->culprits->len && a->culprits->len == b->culprits->len &&
+           strcmp(a->summary, b->summary) == 0;
+}
+
+/* Several stalls may have been traced to the same rank. */
+static void tidy_findings(struct report *report)
+{
+    GPtrArray *findings = report->findings;
+    for (guint i = findings->len; i-- > 0;) {
+        g_array_sort(((struct finding *)findings->pdata[i])->culprits, by_rank);
+        for (guint earlier = 0; earlier < i; earlier++) {
+            if (says_the_same(findings->pdata[earlier], findings->pdata[i])) {
+                g_ptr_array_remove_index(findings, i);
+                break;
+            }
+        }
+    }
+    g_ptr_array_sort(findings, faults_first);
+    if (findings->len && is_no_fault(findings->pdata[0]))
+        report->verdict = VERDICT_WAITING;
+}
+
 static struct report *diagnose_world(const struct world *world)
 {
     struct report *report = report_new(world);
@@ -158,6 +213,7 @@ static struct report *diagnose_world(const struct world *world)
     report->verdict = stalled ? VERDICT_STALLED : VERDICT_FAILED;
     report->failed_at = stalled ? timeline.first_stall : world->last_seen;
     report->stalled_ns = timeline.longest_ns;
+    report->as_of = timeline.first_departure;
 
     struct wait_graph *graph = wait_graph_build(world, timeline);
     for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
@@ -165,8 +221,7 @@ static struct report *diagnose_world(const struct world *world)
     wait_graph_free(graph);
     if (stalled && !report->findings->len)
         add_unknown(report);
-    EACH (struct finding, finding, report->findings)
-        g_array_sort(finding->culprits, by_rank);
+    tidy_findings(report);
 
     find_gaps(report);
     if (!report->findings->len)
@@ -176,8 +231,10 @@ static struct report *diagnose_world(const struct world *world)
 
 static int urgency(const struct report *report)
 {
+    if (report->findings->len && report->stalled_ns && report->world->live)
+        return report->verdict == VERDICT_WAITING ? 3 : 4;
     if (report->findings->len)
-        return report->stalled_ns && report->world->live ? 3 : 2;
+        return 2;
     return report->world->ranks->len ? 1 : 0;
 }
 
@@ -206,6 +263,8 @@ struct report *diagnose(const struct model *model)
             report_free(loser);
     }
     g_assert(chosen);
+    if (chosen->verdict != VERDICT_HEALTHY)
+        gather_stacks(chosen, chosen->as_of);
     chosen->other_worlds = model->worlds->len - 1;
     /* Someone who has fixed the job and run it again must not take this for the new run. */
     if (latest && latest != chosen->world && !chosen->world->live)

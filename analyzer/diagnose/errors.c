@@ -36,6 +36,21 @@ static bool is_harmless(const struct error *error)
            (exited_cleanly(process) || (member && member->entry.teardown_ns && process->live));
 }
 
+bool is_remote_error(const struct error *error)
+{
+    return error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
+           error->incident->result == NW_NCCL_REMOTE_ERROR;
+}
+
+/* NCCL says only that CUDA failed, and the poller learns how a moment later. */
+static void prefer_the_drivers_word(struct error *error)
+{
+    EACH_ENTRY (const struct nw_incident, later, error->process->incidents)
+        if (error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
+            error->incident->result == NW_NCCL_CUDA_ERROR && later->kind == NW_INCIDENT_CUDA_ERROR)
+            error->incident = later;
+}
+
 bool first_error_of(const struct process *process, struct error *error)
 {
     EACH_ENTRY (const struct nw_incident, incident, process->incidents) {
@@ -43,8 +58,10 @@ bool first_error_of(const struct process *process, struct error *error)
                                 world_time(process, incident->time_ns)};
         if ((incident->kind == NW_INCIDENT_NCCL_ERROR ||
              incident->kind == NW_INCIDENT_CUDA_ERROR) &&
-            !is_harmless(error))
+            !is_harmless(error)) {
+            prefer_the_drivers_word(error);
             return true;
+        }
     }
     return false;
 }

@@ -12,5 +12,6 @@ struct error {
 };
 
 bool first_error_of(const struct process *process, struct error *error);
+bool is_remote_error(const struct error *error);
 
 #endif

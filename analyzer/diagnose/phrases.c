@@ -124,6 +124,8 @@ void advise_stack_dump(struct finding *finding, const struct process *process)
 {
     const char *program = process_fact(process, "program");
     unsigned pid = process->info.pid;
+    if (process->snapshots[STALL_SNAPSHOT] || process->snapshots[QUIET_SNAPSHOT])
+        return;
     say(finding->fix, "While the job hangs, see where it is. On %s: %s", process->info.host,
         program && strstr(program, "python")
             ? words("`py-spy dump --native --pid %u`", pid).text

@@ -23,7 +23,7 @@ struct nw_words name_bytes(uint64_t bytes);
 
 const char *plural(uint64_t count, const char *one, const char *many);
 
-/* Adds the command that shows where a culprit's threads are. */
+/* Adds the command that shows where a culprit's threads are, if its trace doesn't. */
 void advise_stack_dump(struct finding *finding, const struct process *process);
 
 #endif

@@ -20,9 +20,8 @@ const char *cause_meaning(enum cause cause)
 const char *verdict_name(enum verdict verdict)
 {
     static const char *const names[] = {
-        [VERDICT_HEALTHY] = "healthy",
-        [VERDICT_STALLED] = "stalled",
-        [VERDICT_FAILED] = "failed",
+        [VERDICT_HEALTHY] = "healthy",           [VERDICT_WAITING] = "waiting",
+        [VERDICT_STALLED] = "stalled",           [VERDICT_FAILED] = "failed",
         [VERDICT_INCONCLUSIVE] = "inconclusive",
     };
     return names[verdict];
@@ -48,11 +47,26 @@ static void finding_free(void *data)
     g_free(finding);
 }
 
+struct stack_group *stack_group_new(const struct thread *example)
+{
+    struct stack_group *group = g_new(struct stack_group, 1);
+    *group = (struct stack_group){.example = example, .processes = g_ptr_array_new()};
+    return group;
+}
+
+void stack_group_free(void *group)
+{
+    g_ptr_array_unref(((struct stack_group *)group)->processes);
+    g_free(group);
+}
+
 struct report *report_new(const struct world *world)
 {
     struct report *report = g_new0(struct report, 1);
     report->world = world;
     report->findings = g_ptr_array_new_with_free_func(finding_free);
+    report->stacks = g_ptr_array_new_with_free_func(stack_group_free);
+    report->whereabouts = g_ptr_array_new_with_free_func(g_free);
     report->notes = g_ptr_array_new_with_free_func(g_free);
     report->gaps = g_ptr_array_new_with_free_func(g_free);
     return report;
@@ -62,6 +76,8 @@ void report_free(struct report *report)
 {
     g_free(report->summary);
     g_ptr_array_unref(report->findings);
+    g_ptr_array_unref(report->stacks);
+    g_ptr_array_unref(report->whereabouts);
     g_ptr_array_unref(report->notes);
     g_ptr_array_unref(report->gaps);
     g_free(report);
@@ -100,6 +116,11 @@ void say(GPtrArray *sentences, const char *format, ...)
     va_start(arguments, format);
     g_ptr_array_add(sentences, g_strdup_vprintf(format, arguments));
     va_end(arguments);
+}
+
+bool is_no_fault(const struct finding *finding)
+{
+    return finding->cause == CAUSE_RANK_SLOW || finding->cause == CAUSE_IDLE;
 }
 
 void revise(struct finding *finding, enum cause cause, enum confidence confidence)

@@ -6,6 +6,7 @@
 
 enum verdict {
     VERDICT_HEALTHY,
+    VERDICT_WAITING,
     VERDICT_STALLED,
     VERDICT_FAILED,
     VERDICT_INCONCLUSIVE,
@@ -34,6 +35,11 @@ enum confidence {
     X(CAUSE_RANK_LAYOUT, "rank-layout", "the ranks disagree on who is who")                       \
     X(CAUSE_MISSING_AT_INIT, "missing-at-init", "a rank never joined")                            \
     X(CAUSE_RANK_ABSENT, "rank-absent", "alive, elsewhere, and never made the call")              \
+    X(CAUSE_RANK_SLOW, "rank-slow", "the awaited rank is working")                                \
+    X(CAUSE_IDLE, "idle", "a server with nothing to do")                                          \
+    X(CAUSE_RANK_KILLED, "rank-killed", "it died of a signal, or of the memory killer")           \
+    X(CAUSE_RANK_STOPPED, "rank-stopped", "its process exists and does not run")                  \
+    X(CAUSE_HOST_LOST, "host-lost", "a whole machine or container went away")                     \
     X(CAUSE_RANK_EXITED, "rank-exited", "it left while its peers still needed it")                \
     X(CAUSE_CALL_MISMATCH, "call-mismatch", "the ranks made different calls")                     \
     X(CAUSE_DEADLOCK, "deadlock", "ranks wait for each other in a cycle")                         \
@@ -71,6 +77,14 @@ struct finding {
     GPtrArray *ruled_out;
 };
 
+/* Threads that stand in the same place. */
+struct stack_group {
+    const struct thread *example;
+    GPtrArray *processes;
+    guint thread_count;
+    bool has_culprit;
+};
+
 struct report {
     const struct world *world;
     guint other_worlds;
@@ -78,7 +92,10 @@ struct report {
     char *summary;       /* where there is no finding */
     uint64_t stalled_ns; /* the longest wait */
     int64_t failed_at;
+    int64_t as_of;       /* when the first stalled rank left; NEVER while all wait */
     GPtrArray *findings; /* the root cause first */
+    GPtrArray *stacks;   /* the culprit's and the odd ones first */
+    GPtrArray *whereabouts;
     GPtrArray *notes;
     GPtrArray *gaps;
     bool blind; /* a gap could hide a fault */
@@ -86,6 +103,9 @@ struct report {
 
 struct report *report_new(const struct world *world);
 void report_free(struct report *report);
+
+struct stack_group *stack_group_new(const struct thread *example);
+void stack_group_free(void *group);
 
 /* The root cause in one sentence, or why there is none. */
 const char *report_summary(const struct report *report);
@@ -99,6 +119,9 @@ struct finding *add_finding(struct report *report, enum cause cause, enum confid
                             const struct comm *comm);
 void summarize(struct finding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void say(GPtrArray *sentences, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* rank-slow and idle. */
+bool is_no_fault(const struct finding *finding);
 
 /* Gives a finding another cause, and drops its culprits and advice. */
 void revise(struct finding *finding, enum cause cause, enum confidence confidence);

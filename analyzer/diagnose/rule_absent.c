@@ -1,4 +1,5 @@
 /* rank-absent and missing-at-init: the others wait for a rank that waits for nothing. */
+#include "diagnose/conduct.h"
 #include "diagnose/rules.h"
 #include "diagnose/startup.h"
 
@@ -85,7 +86,9 @@ static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
     const struct nw_thread *in_call = thread_in_call(process);
     const struct endpoint *peer_wait;
     int64_t judged = judged_at(graph, meeting);
-    struct nw_words doing = words("was alive and outside NCCL, using no CPU in its NCCL threads");
+    struct nw_words doing = words(
+        process->info.sampled_ns ? "was alive and outside NCCL, with no sign of work"
+                                 : "was alive and outside NCCL, using no CPU in its NCCL threads");
     if (process->info.gaps & NW_GAP_NO_WATCHDOG) {
         doubt(finding, LIKELY);
         doing = words("had no watchdog, so it may also have been killed");
@@ -104,7 +107,13 @@ static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
         doing = words("was still launching other work, so it may only be behind");
     } else if (was_busy(process, judged - RECENTLY)) {
         doubt(finding, LIKELY);
-        doing = words("was outside NCCL and using the CPU, so it may only be slow");
+        doing = words(process->info.sampled_ns
+                          ? "was outside NCCL and using the CPU, with no sign of progress: it "
+                            "spins, or may only be slow"
+                          : "was outside NCCL and using the CPU, so it may only be slow");
+    } else if (may_be_working(process, graph->timeline.first_departure)) {
+        doubt(finding, LIKELY);
+        doing = words("was alive and outside NCCL, with too little sign of work to call it slow");
     }
     if (!process->clock_aligned && !process->live)
         doubt(finding, LIKELY);
@@ -127,6 +136,13 @@ static void summarize_absence(struct finding *finding, const struct meeting *mee
         summarize(finding, "%s never called %s", who.text, call ? call : "the next collective");
 }
 
+static const char *deadline_variable(const struct meeting *meeting)
+{
+    return meeting->kind == NW_LANE_COLLECTIVE ? "NCCLWATCH_COLLECTIVE_TIMEOUT"
+           : meeting->kind >= NW_LANE_SEND     ? "NCCLWATCH_P2P_TIMEOUT"
+                                               : "NCCLWATCH_INIT_TIMEOUT";
+}
+
 static struct finding *start_finding(struct report *report, const struct wait_graph *graph,
                                      const struct roots *roots)
 {
@@ -147,6 +163,9 @@ static struct finding *absent(struct report *report, const struct wait_graph *gr
         return finding;
 
     finding = start_finding(report, graph, roots);
+    if (excuse_if_working(finding, report, roots->ranks, deadline_variable(meeting)) ||
+        excuse_if_idle(finding, report, roots))
+        return finding;
     say_how_far(finding, meeting, first);
     EACH (struct rank, rank, roots->ranks)
         weigh_rank(finding, graph, meeting, rank, rank == first);
@@ -173,6 +192,8 @@ static struct finding *late(struct report *report, const struct wait_graph *grap
                             const struct roots *roots)
 {
     struct finding *finding = start_finding(report, graph, roots);
+    if (excuse_if_working(finding, report, roots->ranks, deadline_variable(roots->meeting)))
+        return finding;
     doubt(finding, LIKELY);
     summarize(finding, "%s made the call only after the others had given up",
               name_culprits(finding->culprits).text);

@@ -252,7 +252,7 @@ static void describe_not_up(struct finding *finding, const struct attempt *attem
 {
     blame_process(finding, attempt->host);
     if (!attempt->host->live && !exited_cleanly(attempt->host)) {
-        describe_departure(finding, attempt->host, process_last_seen(attempt->dialler));
+        describe_departure(finding, process_last_seen(attempt->dialler), false);
         return;
     }
     finding->cause = CAUSE_NO_LISTENER;

@@ -2,15 +2,7 @@
  * before it or a peer's departure explains it. */
 #include "diagnose/errors.h"
 #include "diagnose/rules.h"
-
-/* The heartbeats of processes that were killed together end within this of each other. */
-#define TOGETHER ((int64_t)NW_SECOND / 4)
-
-static bool is_remote(const struct error *error)
-{
-    return error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
-           error->incident->result == NW_NCCL_REMOTE_ERROR;
-}
+#include "ncclwatch/cuda_abi.h"
 
 static int64_t left_at(const struct member *member)
 {
@@ -23,8 +15,8 @@ static int64_t left_at(const struct member *member)
  * error, but so is a local fault, after which the launcher kills the peers at once. */
 static void find_leavers(const struct error *error, GPtrArray *leavers)
 {
-    bool may_follow = is_remote(error) || (error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
-                                           error->incident->result == NW_NCCL_SYSTEM_ERROR);
+    bool may_follow = is_remote_error(error) || (error->incident->kind == NW_INCIDENT_NCCL_ERROR &&
+                                                 error->incident->result == NW_NCCL_SYSTEM_ERROR);
     if (!may_follow || !error->member || !error->member->comm)
         return;
     const GPtrArray *peers = error->member->comm->members;
@@ -32,8 +24,8 @@ static void find_leavers(const struct error *error, GPtrArray *leavers)
     EACH (struct member, peer, peers) {
         bool is_dated = peer->entry.teardown_ns || peer->process->info.ending;
         int64_t slack = clock_slack(peer->process, error->process);
-        int64_t limit =
-            is_remote(error) || is_dated ? error->time + slack : error->time - slack - TOGETHER;
+        int64_t limit = is_remote_error(error) || is_dated ? error->time + slack
+                                                           : error->time - slack - TOGETHER;
         struct error own;
         if (left_at(peer) < limit && !first_error_of(peer->process, &own)) {
             g_ptr_array_add(leavers, peer);
@@ -62,12 +54,15 @@ static const char *result_name(unsigned result)
 static void say_error(struct finding *finding, const struct error *error)
 {
     const struct nw_incident *incident = error->incident;
-    say(finding->evidence, "%s got error %u (%s) %s %s%s%s", name_process(error->process).text,
-        incident->result,
-        incident->kind == NW_INCIDENT_CUDA_ERROR ? "from CUDA" : result_name(incident->result),
-        incident->kind == NW_INCIDENT_CUDA_ERROR ? "at or before" : "from",
-        nw_describe_call(&incident->args).text, finding->comm ? " on " : "",
-        finding->comm ? name_comm(finding->comm).text : "");
+    if (incident->kind == NW_INCIDENT_CUDA_ERROR) {
+        say(finding->evidence, "%s got error %u from CUDA, %s%s", name_process(error->process).text,
+            incident->result, incident->args.call ? "at or before " : "in work outside NCCL",
+            incident->args.call ? nw_describe_call(&incident->args).text : "");
+        return;
+    }
+    say(finding->evidence, "%s got error %u (%s) from %s%s%s", name_process(error->process).text,
+        incident->result, result_name(incident->result), nw_describe_call(&incident->args).text,
+        finding->comm ? " on " : "", finding->comm ? name_comm(finding->comm).text : "");
     if (incident->text[0])
         say(finding->evidence, "NCCL says: %s", incident->text);
 }
@@ -86,12 +81,13 @@ static void describe_leavers(struct finding *finding, const struct error *error,
     const struct member *first = leavers->pdata[0];
     blame_members(finding, leavers);
     say_error(finding, error);
-    if (leavers->len > 1)
+    bool is_gone = first->process->info.ending || !first->entry.teardown_ns;
+    if (is_gone)
+        describe_departure(finding, error->time, true);
+    if (finding->culprits->len > 1 && finding->cause != CAUSE_HOST_LOST)
         doubt(finding, POSSIBLE);
-    if (first->process->info.ending || !first->entry.teardown_ns) {
-        describe_departure(finding, first->process, error->time);
+    if (is_gone)
         return;
-    }
     finding->cause = CAUSE_RANK_ABSENT;
     summarize(finding, "%s ended the communicator while the others still used it",
               name_culprits(finding->culprits).text);
@@ -100,13 +96,23 @@ static void describe_leavers(struct finding *finding, const struct error *error,
 
 static void describe_gpu_error(struct finding *finding, const struct error *error)
 {
+    const struct nw_gpu_fault *fault = nw_gpu_fault(error->incident->result);
+    const char *host = error->process->info.host;
     finding->cause = CAUSE_GPU_ERROR;
-    summarize(finding, "the GPU of %s reported CUDA error %u",
-              name_culprits(finding->culprits).text, error->incident->result);
+    summarize(finding, "the GPU of %s reported %s", name_culprits(finding->culprits).text,
+              fault ? fault->words : words("CUDA error %u", error->incident->result).text);
+    if (fault && fault->blames_machine) {
+        say(finding->suspect_hosts, "%s", host);
+        say(finding->fix,
+            "Leave %s out of the next run, and have its GPU checked: `nvidia-smi -q -d ECC` and "
+            "`dmesg -T | grep Xid`.",
+            host);
+        return;
+    }
     say(finding->fix,
-        "On %s, look for Xid lines with `dmesg -T | grep Xid`. To find a faulting "
-        "kernel, rerun with CUDA_LAUNCH_BLOCKING=1.",
-        error->process->info.host);
+        "To find the faulting kernel, rerun with CUDA_LAUNCH_BLOCKING=1. If it follows the machine "
+        "and not the data, look for Xid lines on %s with `dmesg -T | grep Xid`.",
+        host);
 }
 
 static void describe_nccl_error(struct finding *finding, const struct error *error)
@@ -121,7 +127,7 @@ static void describe_nccl_error(struct finding *finding, const struct error *err
     if (incident->result == NW_NCCL_INVALID_ARGUMENT) {
         finding->confidence = PROVED; /* no peer can cause that */
         say(finding->fix, "Correct the argument that NCCL names.");
-    } else if (is_remote(error)) {
+    } else if (is_remote_error(error)) {
         say(finding->fix,
             "A peer or the network failed, and no trace shows which. Check the links, "
             "and the logs of any untraced rank.");
@@ -132,7 +138,7 @@ static void describe_nccl_error(struct finding *finding, const struct error *err
 /* A local error comes before a remote one whatever the clocks say, since it can cause it. */
 static bool comes_before(const struct error *a, const struct error *b)
 {
-    return is_remote(a) != is_remote(b) ? is_remote(b) : a->time < b->time;
+    return is_remote_error(a) != is_remote_error(b) ? is_remote_error(b) : a->time < b->time;
 }
 
 void rule_first_error(struct report *report, struct wait_graph *graph)
@@ -163,7 +169,7 @@ void rule_first_error(struct report *report, struct wait_graph *graph)
     }
 
     EACH_ENTRY (const struct error, error, errors)
-        if (!is_remote(error) && error->incident->kind == first->incident->kind &&
+        if (!is_remote_error(error) && error->incident->kind == first->incident->kind &&
             error->incident->result == first->incident->result &&
             (error == first || error->incident->args.call == first->incident->args.call))
             blame_error(finding, error);

@@ -1,30 +1,7 @@
-/* rank-exited, and ranks that fell silent. */
-#include "diagnose/rules.h"
+/* The others wait for a rank that is gone, or went down after it. */
+#include <signal.h>
 
-void describe_departure(struct finding *finding, const struct process *process, int64_t failed_at)
-{
-    struct nw_words who = name_culprits(finding->culprits);
-    struct nw_words earlier = nw_duration((uint64_t)MAX(failed_at - process_last_seen(process), 0));
-    doubt(finding, process->clock_aligned ? LIKELY : POSSIBLE);
-    if (process->info.ending == NW_ENDING_EXIT) {
-        finding->cause = CAUSE_RANK_EXITED;
-        summarize(finding, "%s exited with status %d while the others needed it", who.text,
-                  process->info.exit_status);
-        say(finding->fix,
-            process->info.exit_status
-                ? "Read the end of its log: its error is the cause, and its peers' follow."
-                : "Look for a loop that ends sooner on this rank, as with uneven data.");
-        return;
-    }
-    finding->cause = CAUSE_UNKNOWN;
-    summarize(finding, "%s fell silent: killed, frozen, or its trace is an old copy", who.text);
-    say(finding->evidence, "Its trace stops %s before its peers failed, with no exit",
-        earlier.text);
-    say(finding->fix,
-        "On %s, check the process with `ps -o stat,wchan -p %u`, and look for a memory "
-        "kill or a GPU fault with `dmesg -T | tail`",
-        process->info.host, process->info.pid);
-}
+#include "diagnose/rules.h"
 
 static struct finding *gone(struct report *report, const struct wait_graph *graph,
                             const struct roots *roots)
@@ -37,7 +14,11 @@ static struct finding *gone(struct report *report, const struct wait_graph *grap
     if (finding)
         return finding;
     finding = blame_roots(report, graph, roots, CAUSE_UNKNOWN);
-    describe_departure(finding, first->process, judged_at(graph, roots->meeting));
+    describe_departure(finding, judged_at(graph, roots->meeting), false);
+    /* Another rank that had not come either may have held things up before this one went. */
+    if (did_its_part ||
+        (member && answering_lane(roots->meeting, member)->issued >= roots->meeting->need))
+        doubt(finding, LIKELY);
     if (did_its_part && exited_cleanly(first->process)) {
         say(finding->evidence, "It finished its own part of that call, and left without "
                                "destroying the communicator, perhaps with data still unsent");
@@ -52,4 +33,47 @@ static struct finding *gone(struct report *report, const struct wait_graph *grap
 void rule_rank_gone(struct report *report, struct wait_graph *graph)
 {
     for_each_roots(report, graph, NODE_GONE, gone);
+}
+
+static bool is_known_dead(const struct process *process)
+{
+    return has_departed_badly(process) &&
+           (process->fate.kind == FATE_EXITED || process->fate.kind == FATE_KILLED);
+}
+
+/* No peer stalled or got an error: the launcher was quicker, or they have not noticed yet. */
+void rule_first_death(struct report *report, struct wait_graph *graph)
+{
+    if (report->findings->len || graph->timeline.first_stall != NEVER)
+        return;
+    struct finding *finding = add_finding(report, CAUSE_UNKNOWN, LIKELY, NULL);
+    g_autoptr(GPtrArray) ended = g_ptr_array_new();
+    guint unfinished = 0;
+    EACH (struct rank, rank, graph->world->ranks) {
+        unfinished += !exited_cleanly(rank->process);
+        if (rank->process->fate.by_parent)
+            g_ptr_array_add(ended, rank);
+        if (is_known_dead(rank->process) && !is_casualty(rank->process))
+            blame(finding, rank);
+    }
+    const struct process *first = NULL;
+    if (finding->culprits->len) {
+        keep_first_to_go(finding);
+        first = g_array_index(finding->culprits, struct culprit, 0).process;
+    }
+    /* Where all went alike, the job was cancelled, or has the same bug everywhere. */
+    bool stands_out =
+        first && (is_crash(first->fate.signal) || first->fate.memory_kill ||
+                  (finding->culprits->len < unfinished &&
+                   (graph->world->live || ended->len || first->fate.signal == SIGKILL)));
+    if (!stands_out) {
+        g_ptr_array_set_size(report->findings, 0);
+        return;
+    }
+    report->failed_at = process_last_seen(first);
+    say(finding->evidence, "%s went first, and no rank had stalled or got an error from NCCL",
+        name_culprits(finding->culprits).text);
+    if (ended->len)
+        say(finding->evidence, "The launcher then ended %s", name_ranks(ended).text);
+    describe_departure(finding, report->failed_at, false);
 }

@@ -6,7 +6,8 @@ static const struct endpoint *failed_peer_wait(const struct world *world)
 {
     EACH (struct process, process, world->processes) {
         const struct endpoint *wait = open_peer_wait(process);
-        if (wait && !(wait->entry.wait.flags & NW_WAIT_NO_DEADLINE) &&
+        bool may_idle = wait && wait->entry.wait.flags & NW_WAIT_NO_DEADLINE;
+        if (wait && (!may_idle || (wait->entry.error == ETIMEDOUT && process->ranks->len)) &&
             (judge_endpoint(wait).gravity >= STALLED ||
              (process->info.exit_status && !was_cut_off(process))))
             return wait;
@@ -75,7 +76,8 @@ static bool has_arrived(const struct wait_graph *graph, const struct rank *rank)
            graph->meetings_of_rank[rank->index]->len;
 }
 
-static void describe_absent(struct finding *finding, const GPtrArray *absent)
+static void describe_absent(struct finding *finding, const struct report *report,
+                            const GPtrArray *absent)
 {
     const struct process *first = ((const struct rank *)absent->pdata[0])->process;
     bool came_late = false;
@@ -83,14 +85,21 @@ static void describe_absent(struct finding *finding, const GPtrArray *absent)
         blame(finding, rank);
     EACH_ENTRY (const struct endpoint, endpoint, first->endpoints)
         came_late |= is_store_client(endpoint) && is_unanswered(endpoint);
-    if (first->info.ending == NW_ENDING_EXIT && !came_late) {
-        describe_departure(finding, first, process_last_seen(first));
+    bool left = first->fate.kind == FATE_EXITED || first->fate.kind == FATE_STOPPED ||
+                (first->fate.kind == FATE_KILLED &&
+                 process_last_seen(first) < report->failed_at - (int64_t)NW_SECOND);
+    if (left && !first->fate.by_parent && !came_late) {
+        describe_departure(finding, process_last_seen(first), false);
         return;
     }
+    if (excuse_if_working(finding, report, absent, "NCCLWATCH_INIT_TIMEOUT"))
+        return;
+    if (first->info.started_up_ns)
+        finding->cause = CAUSE_RANK_ABSENT;
     summarize(finding, "%s never got to where the others wait", name_ranks(absent).text);
     say(finding->evidence, "Not arrived: %s, which %s", name_ranks(absent).text,
         came_late ? "dialled the store only after it had closed"
-                  : "connected to the store, and then waited for nobody");
+                  : "connected to the store, and was waiting for nobody");
     advise_stack_dump(finding, first);
     say(finding->fix, "If it is only slow, as with a download, raise the job's timeout and "
                       "NCCLWATCH_INIT_TIMEOUT.");
@@ -146,6 +155,28 @@ static void describe_untraced(struct finding *finding, const struct world *world
         doubt(finding, POSSIBLE);
 }
 
+/* A cold start can outlast the deadline of the ranks that came first. */
+static void excuse_if_arriving(struct finding *finding, const struct endpoint *wait)
+{
+    const struct world *world = wait->process->world;
+    EACH (struct rank, rank, world->ranks) {
+        const struct nw_process *info = &rank->process->info;
+        uint64_t age = info->heartbeat_ns - info->opened_ns;
+        if (!wait->process->live || !rank->process->live ||
+            age >= info->deadlines_ns[NW_DEADLINE_INIT] ||
+            age + NW_SECOND / 2 > wait->entry.wait.waited_ns)
+            continue;
+        finding->cause = CAUSE_RANK_SLOW;
+        doubt(finding, POSSIBLE);
+        summarize(finding, "ranks are still arriving at the rendezvous");
+        say(finding->evidence, "%s arrived %s ago", name_rank(rank).text, nw_duration(age).text);
+        g_ptr_array_insert(
+            finding->fix, 0,
+            g_strdup("Wait. If starts are always this uneven, raise NCCLWATCH_INIT_TIMEOUT."));
+        return;
+    }
+}
+
 void rule_peer_wait(struct report *report, struct wait_graph *graph)
 {
     const struct world *world = graph->world;
@@ -170,9 +201,11 @@ void rule_peer_wait(struct report *report, struct wait_graph *graph)
         name_process(wait->process).text, nw_duration(wait->entry.wait.waited_ns).text,
         nw_describe_endpoint(&wait->entry).text);
     if (absent->len && !lacks_ranks)
-        describe_absent(finding, absent);
+        describe_absent(finding, report, absent);
     else
         describe_untraced(finding, world);
+    if (lacks_ranks)
+        excuse_if_arriving(finding, wait);
     if (finding->culprits->len && absent->len > arrived->len)
         doubt(finding, POSSIBLE);
 }

@@ -50,13 +50,14 @@ static const struct endpoint *first_cut(const struct world *world)
     return first;
 }
 
-/* Ranks that ended without having been cut off. A rank that exited badly comes before one that was
- * killed, since that is what a launcher then does to the others. */
+/* Ranks that ended without having been cut off. One that exited badly comes before one that was
+ * killed with no witness, since that is what a launcher then does to the others. */
 static void find_first_to_go(const struct world *world, const struct endpoint *cut,
                              GPtrArray *found)
 {
     EACH (struct process, process, world->processes)
-        if (process->ranks->len && process->info.exit_status && !was_cut_off(process))
+        if (process->ranks->len && !is_casualty(process) &&
+            (process->info.exit_status || process->info.death.signal))
             g_ptr_array_add(found, process);
     if (found->len)
         return;
@@ -66,17 +67,6 @@ static void find_first_to_go(const struct world *world, const struct endpoint *c
              process_last_seen(process) <=
                  world_time(cut->process, cut->entry.cut_ns) + clock_slack(process, cut->process)))
             g_ptr_array_add(found, process);
-}
-
-static void describe_kill(struct finding *finding, const struct process *process)
-{
-    summarize(finding, "%s was killed, which cut off the others",
-              name_culprits(finding->culprits).text);
-    say(finding->evidence, "The trace of %s ends with no exit", name_process(process).text);
-    say(finding->fix,
-        "Read the end of its log, and look for a memory kill or a crash with `dmesg -T | tail` on "
-        "%s.",
-        process->info.host);
 }
 
 void rule_connection_reset(struct report *report, struct wait_graph *graph)
@@ -91,8 +81,7 @@ void rule_connection_reset(struct report *report, struct wait_graph *graph)
     if (!first_to_go->len && (!is_client || by_a_victim))
         return;
 
-    struct finding *finding = add_startup_finding(report, graph, CAUSE_CONNECTION_RESET,
-                                                  first_to_go->len > 1 ? POSSIBLE : LIKELY);
+    struct finding *finding = add_startup_finding(report, graph, CAUSE_CONNECTION_RESET, LIKELY);
     say(finding->evidence, "%s: its connection %s %s was %s, and it then exited with status %d",
         name_process(cut->process).text, is_client ? "to" : "on",
         nw_describe_address(&cut->entry.address).text,
@@ -101,11 +90,9 @@ void rule_connection_reset(struct report *report, struct wait_graph *graph)
         describe_reset(finding, cut);
         return;
     }
-    const struct process *first = first_to_go->pdata[0];
     EACH (struct process, process, first_to_go)
         blame_process(finding, process);
-    if (first->info.ending)
-        describe_departure(finding, first, process_last_seen(cut->process));
-    else
-        describe_kill(finding, first);
+    describe_departure(finding, world_time(cut->process, cut->entry.cut_ns), true);
+    if (finding->culprits->len > 1 && finding->cause != CAUSE_HOST_LOST)
+        doubt(finding, POSSIBLE);
 }

@@ -10,7 +10,7 @@ void rule_teardown(struct report *report, struct wait_graph *graph)
             if (judge_wait(member, NW_WAIT_TEARDOWN).gravity >= STALLED)
                 g_ptr_array_add(stuck, member);
             else if (!member->entry.teardown_ns)
-                g_ptr_array_add(holding_on, member);
+                g_ptr_array_add(holding_on, member->rank);
         }
         if (!stuck->len || report->findings->len)
             continue;
@@ -24,7 +24,9 @@ void rule_teardown(struct report *report, struct wait_graph *graph)
             "probably intact.",
             nw_duration(judge_wait(first, NW_WAIT_TEARDOWN).waited_ns).text, name_comm(comm).text);
         if (holding_on->len)
-            say(finding->evidence, "%s never began to end it", name_members(holding_on).text);
+            say(finding->evidence, "%s never began to end it", name_ranks(holding_on).text);
+        if (excuse_if_working(finding, report, holding_on, "NCCLWATCH_TIMEOUT"))
+            continue;
         say(finding->fix, "Destroy every CUDA graph that captured the communicator before ending "
                           "it, and end it on every rank.");
     }

@@ -3,6 +3,7 @@
 #ifndef DIAGNOSE_RULES_H
 #define DIAGNOSE_RULES_H
 
+#include "diagnose/departures.h"
 #include "diagnose/phrases.h"
 #include "diagnose/wait_graph.h"
 
@@ -28,6 +29,7 @@ void rule_untraced(struct report *report, struct wait_graph *graph);
 void rule_all_arrived(struct report *report, struct wait_graph *graph);
 void rule_gpu_stall(struct report *report, struct wait_graph *graph);
 void rule_teardown(struct report *report, struct wait_graph *graph);
+void rule_first_death(struct report *report, struct wait_graph *graph);
 
 /* These two find a better cause for a finding that names only a symptom. */
 void rule_disagreement(struct report *report, struct wait_graph *graph);
@@ -58,7 +60,11 @@ void say_who_waits(struct finding *finding, const struct meeting *meeting);
  * NULL where that is not the case. */
 struct finding *blame_extra_call(struct report *report, const struct roots *roots);
 
-/* The finding for a process that exited, or fell silent, before its peers failed. */
-void describe_departure(struct finding *finding, const struct process *process, int64_t failed_at);
+/* Each turns a finding about absent ranks into rank-slow or idle, if that is what they are.
+ * `variable` is the deadline that passed. */
+bool excuse_if_working(struct finding *finding, const struct report *report, const GPtrArray *ranks,
+                       const char *variable);
+bool excuse_if_idle(struct finding *finding, const struct report *report,
+                    const struct roots *roots);
 
 #endif

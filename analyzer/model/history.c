@@ -30,7 +30,7 @@ struct history *history_read(const struct member *member, const struct lane *lan
     struct history *history = g_new(struct history, 1);
     *history = (struct history){member, lane, g_array_new(false, false, sizeof(struct nw_op)),
                                 g_array_new(false, false, sizeof(struct nw_graph_run))};
-    struct trace *trace = trace_read(member->process->path, NULL);
+    struct trace *trace = process_trace(member->process);
     if (!trace)
         return history;
     EACH_ENTRY (const struct nw_op, op, trace->sections[NW_SECTION_OPS])

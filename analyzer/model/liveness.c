@@ -18,22 +18,28 @@ static bool ran_here(const struct nw_process *info)
     return strcmp(info->boot_id, boot_id) == 0 && info->pid_namespace == pid_namespace.st_ino;
 }
 
-static bool exists_here(const struct nw_process *info)
+char state_here(const struct process *process, int *wait_status)
 {
     g_autofree char *text = NULL;
-    if (!g_file_get_contents(words("/proc/%u/stat", info->pid).text, &text, NULL, NULL) ||
+    if (!ran_here(&process->info))
+        return 0;
+    if (!g_file_get_contents(words("/proc/%u/stat", process->info.pid).text, &text, NULL, NULL) ||
         !strrchr(text, ')'))
-        return false;
+        return 'X';
     g_auto(GStrv) fields = g_strsplit(strrchr(text, ')'), " ", 0); /* fields[0] ends field 2 */
-    return g_strv_length(fields) > 20 && fields[1][0] != 'Z' &&
-           g_ascii_strtoull(fields[20], NULL, 10) == info->start_ticks;
+    guint count = g_strv_length(fields);
+    if (count <= 20 || g_ascii_strtoull(fields[20], NULL, 10) != process->info.start_ticks)
+        return 'X';
+    *wait_status = count > 50 ? (int)g_ascii_strtoull(fields[50], NULL, 10) : 0;
+    return fields[1][0];
 }
 
 enum liveness process_liveness(const struct process *process)
 {
     const struct nw_process *info = &process->info;
-    bool here = ran_here(info);
-    if (here && !exists_here(info))
+    int wait_status;
+    char here = state_here(process, &wait_status);
+    if (here == 'X' || here == 'Z' || info->death.reaped_ns)
         return ENDED;
     /* Exit handlers can hang, and then the heartbeat outlasts the exit. */
     if (info->ending != NW_ENDING_NONE && info->heartbeat_ns < info->ended_ns + NW_SECOND)

@@ -12,4 +12,7 @@ enum liveness {
 
 enum liveness process_liveness(const struct process *process);
 
+/* Its state as ps shows it, or 'X' if it is gone. 0 if it didn't run on this machine. */
+char state_here(const struct process *process, int *wait_status);
+
 #endif

@@ -113,6 +113,7 @@ static void finish_world(struct world *world)
         if (world->live && !process->live && process->clock_aligned &&
             process_last_seen(process) > world->last_seen - 3 * (int64_t)NW_SECOND)
             process->live = process_liveness(process) != ENDED;
+    find_fates(world);
 }
 
 void model_link(struct model *model)

@@ -3,7 +3,7 @@
 #ifndef MODEL_MODEL_H
 #define MODEL_MODEL_H
 
-#include "read/trace.h"
+#include "model/snapshots.h"
 
 #define UNKNOWN_RANK (-1)
 #define MOST_RANKS (1 << 20)
@@ -17,6 +17,30 @@ struct endpoint {
     bool rendezvous; /* by the shim's word, or because a job process bound its port */
 };
 
+enum snapshot_kind {
+    STALL_SNAPSHOT,
+    DUMP_SNAPSHOT,
+    QUIET_SNAPSHOT,
+    SNAPSHOT_KINDS,
+};
+
+enum fate_kind {
+    FATE_RUNNING,
+    FATE_EXITED,
+    FATE_KILLED,
+    FATE_STOPPED,
+    FATE_SILENT, /* killed or stopped, or the trace is an old copy */
+};
+
+struct fate {
+    enum fate_kind kind;
+    int signal;
+    bool certain; /* somebody saw the signal or the state */
+    bool by_parent;
+    bool memory_kill;
+    bool debugged;
+};
+
 struct process {
     char *path;
     struct nw_process info;
@@ -24,6 +48,8 @@ struct process {
     GArray *incidents;
     GArray *threads;
     GArray *endpoints;
+    GArray *activity;
+    struct snapshot *snapshots[SNAPSHOT_KINDS];
     GPtrArray *members; /* owned */
     GPtrArray *ranks;
     bool cut;
@@ -33,6 +59,7 @@ struct process {
     struct process *parent; /* if it has a trace */
     bool starts_ranks;
     bool live;
+    struct fate fate;
     int64_t shift; /* turns its times into the world's */
     bool clock_aligned;
     struct process *linked; /* union-find, while worlds are being formed */
@@ -108,6 +135,9 @@ void model_free(struct model *model);
 
 struct process *process_new(const char *path, const struct trace *trace);
 void process_free(void *process);
+
+/* Reads its trace again, for the history. NULL if that fails. */
+struct trace *process_trace(const struct process *process);
 const char *process_fact(const struct process *process, const char *key);
 
 /* A variable's value as the job saw it: from the environment, else from NCCL's files. */
@@ -143,5 +173,6 @@ void join_comms(struct model *model);
 void link_rendezvous(struct model *model);
 void assign_ranks(struct world *world);
 void align_clocks(struct world *world);
+void find_fates(struct world *world);
 
 #endif

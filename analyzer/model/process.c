@@ -257,6 +257,10 @@ struct process *process_new(const char *path, const struct trace *trace)
     process->facts = g_ptr_array_new_with_free_func(g_free);
     process->incidents = g_array_ref(trace->sections[NW_SECTION_INCIDENTS]);
     process->threads = g_array_ref(trace->sections[NW_SECTION_THREADS]);
+    process->activity = g_array_ref(trace->sections[NW_SECTION_ACTIVITY]);
+    process->snapshots[STALL_SNAPSHOT] = snapshot_parse(trace->sections[NW_SECTION_STALL_SNAPSHOT]);
+    process->snapshots[DUMP_SNAPSHOT] = snapshot_parse(trace->sections[NW_SECTION_DUMP_SNAPSHOT]);
+    process->snapshots[QUIET_SNAPSHOT] = snapshot_parse(trace->sections[NW_SECTION_QUIET_SNAPSHOT]);
     process->members = g_ptr_array_new_with_free_func(member_free);
     read_facts(process, trace->sections[NW_SECTION_FACTS]);
     read_launcher_rank(process);
@@ -280,6 +284,11 @@ struct process *process_new(const char *path, const struct trace *trace)
     return process;
 }
 
+struct trace *process_trace(const struct process *process)
+{
+    return trace_read(process->path, NULL);
+}
+
 void process_free(void *data)
 {
     struct process *process = data;
@@ -288,6 +297,9 @@ void process_free(void *data)
     g_array_unref(process->incidents);
     g_array_unref(process->threads);
     g_array_unref(process->endpoints);
+    g_array_unref(process->activity);
+    for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)
+        snapshot_free(process->snapshots[kind]);
     g_ptr_array_unref(process->ranks);
     g_ptr_array_unref(process->members);
     g_free(process);

@@ -13,29 +13,6 @@ static bool same_run(const struct process *a, const struct process *b)
     return g_strcmp0(process_fact(a, "run"), process_fact(b, "run")) == 0;
 }
 
-static GHashTable *new_index(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-                                 (GDestroyNotify)g_ptr_array_unref);
-}
-
-static void index_add(GHashTable *index, const char *key, void *item)
-{
-    GPtrArray *items = g_hash_table_lookup(index, key);
-    if (!items) {
-        items = g_ptr_array_new();
-        g_hash_table_insert(index, g_strdup(key), items);
-    }
-    g_ptr_array_add(items, item);
-}
-
-static GPtrArray *index_get(GHashTable *index, const char *key)
-{
-    static GPtrArray none;
-    GPtrArray *items = g_hash_table_lookup(index, key);
-    return items ? items : &none;
-}
-
 static struct nw_words pid_key(const struct process *process, unsigned pid)
 {
     return words("%s %" PRIu64 " %u", process->info.boot_id, process->info.pid_namespace, pid);

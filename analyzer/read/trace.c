@@ -8,21 +8,31 @@
 
 #define LARGEST_SECTION (UINT64_C(1) << 30)
 
+enum form {
+    TABLE,
+    LOG,
+    SNAPSHOT,
+};
+
 static const struct {
     guint size;
-    guint oldest_size; /* in the first release; entries only grow */
-    bool is_log;
+    guint oldest_size; /* in the first release that had it; entries only grow */
+    enum form form;
 } kinds[NW_SECTION_LIMIT] = {
-    [NW_SECTION_PROCESS] = {sizeof(struct nw_process), 280, false},
-    [NW_SECTION_FACTS] = {1, 1, false},
-    [NW_SECTION_THREADS] = {sizeof(struct nw_thread), 64, false},
-    [NW_SECTION_COMMS] = {sizeof(struct nw_comm), 824, false},
-    [NW_SECTION_LANES] = {sizeof(struct nw_lane), 48, false},
-    [NW_SECTION_INCIDENTS] = {sizeof(struct nw_incident), 512, true},
-    [NW_SECTION_SETUP] = {sizeof(struct nw_op), 96, true},
-    [NW_SECTION_GRAPHS] = {sizeof(struct nw_graph_run), 40, true},
-    [NW_SECTION_OPS] = {sizeof(struct nw_op), 96, true},
-    [NW_SECTION_ENDPOINTS] = {sizeof(struct nw_endpoint), 416, false},
+    [NW_SECTION_PROCESS] = {sizeof(struct nw_process), 280, TABLE},
+    [NW_SECTION_FACTS] = {1, 1, TABLE},
+    [NW_SECTION_THREADS] = {sizeof(struct nw_thread), 64, TABLE},
+    [NW_SECTION_COMMS] = {sizeof(struct nw_comm), 824, TABLE},
+    [NW_SECTION_LANES] = {sizeof(struct nw_lane), 48, TABLE},
+    [NW_SECTION_INCIDENTS] = {sizeof(struct nw_incident), 512, LOG},
+    [NW_SECTION_SETUP] = {sizeof(struct nw_op), 96, LOG},
+    [NW_SECTION_GRAPHS] = {sizeof(struct nw_graph_run), 40, LOG},
+    [NW_SECTION_OPS] = {sizeof(struct nw_op), 96, LOG},
+    [NW_SECTION_ENDPOINTS] = {sizeof(struct nw_endpoint), 416, TABLE},
+    [NW_SECTION_STALL_SNAPSHOT] = {1, 1, SNAPSHOT},
+    [NW_SECTION_QUIET_SNAPSHOT] = {1, 1, SNAPSHOT},
+    [NW_SECTION_DUMP_SNAPSHOT] = {1, 1, SNAPSHOT},
+    [NW_SECTION_ACTIVITY] = {sizeof(struct nw_activity), 88, LOG},
 };
 
 #define FAIL(error, problem, ...) \
@@ -124,6 +134,8 @@ static void tidy_strings(struct trace *trace)
         tidy_text(comm->name, sizeof comm->name);
     EACH_ENTRY (struct nw_incident, incident, trace->sections[NW_SECTION_INCIDENTS])
         tidy_text(incident->text, sizeof incident->text);
+    EACH_ENTRY (struct nw_activity, activity, trace->sections[NW_SECTION_ACTIVITY])
+        tidy_text(activity->child, sizeof activity->child);
     EACH_ENTRY (struct nw_endpoint, endpoint, trace->sections[NW_SECTION_ENDPOINTS]) {
         tidy_text(endpoint->name, sizeof endpoint->name);
         tidy_text(endpoint->library, sizeof endpoint->library);
@@ -146,10 +158,10 @@ static bool read_sections(int fd, uint64_t file_size, struct trace *trace, GErro
         GArray *entries = trace->sections[section->kind];
         bool whole = read_entries(fd, file_size, section, entries);
         /* Without all of its counts, a rank would seem to have skipped calls. */
-        if (!whole && !kinds[section->kind].is_log)
+        if (!whole && kinds[section->kind].form == TABLE)
             return FAIL(error, TRACE_UNREADABLE, "cut short before the state of its process");
         trace->cut |= !whole;
-        if (kinds[section->kind].is_log)
+        if (kinds[section->kind].form == LOG)
             tidy_log(section, entries);
         if (section->kind == NW_SECTION_OPS)
             trace->ops_lost = entries->len < section->used;

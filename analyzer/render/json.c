@@ -1,8 +1,11 @@
 #include <json.h>
 
+#include "diagnose/stacks.h"
 #include "render/render.h"
+#include "symbols/symbols.h"
 
 #define SCHEMA 1
+#define MOST_STACKS 256
 
 static json_object *text(const char *value)
 {
@@ -65,6 +68,69 @@ static json_object *suspect_hosts(const GPtrArray *findings)
     return array;
 }
 
+static json_object *frames(const struct frame *innermost)
+{
+    json_object *array = json_object_new_array();
+    for (const struct frame *frame = innermost; frame; frame = frame->caller) {
+        EACH_ENTRY (const struct place, place, places_of(frame)) {
+            json_object *object = json_object_new_object();
+            json_object_object_add(object, "function", text(place->function));
+            json_object_object_add(object, "file", text(place->file));
+            json_object_object_add(object, "line",
+                                   place->file ? json_object_new_int64(place->line) : NULL);
+            json_object_array_add(array, object);
+            if (frame->file)
+                continue;
+            json_object_object_add(object, "module",
+                                   frame->module ? text(frame->module->path) : NULL);
+            json_object_object_add(object, "build_id",
+                                   frame->module ? text(frame->module->build_id) : NULL);
+            json_object_object_add(object, "address",
+                                   text(words("0x%" PRIx64, frame->address).text));
+            json_object_object_add(object, "inferred",
+                                   json_object_new_boolean(frame->inferred != 0));
+        }
+    }
+    return array;
+}
+
+static json_object *stack(const struct stack_group *group)
+{
+    const struct stack *example = group->example->stack;
+    g_autofree char *state = describe_state(group->example);
+    json_object *ranks = json_object_new_array();
+    json_object *pids = json_object_new_array();
+    EACH (struct process, process, group->processes) {
+        bool numbered = false;
+        EACH (struct rank, own, process->ranks)
+            if (own->number >= 0)
+                numbered = json_object_array_add(ranks, rank(own->number)) == 0;
+        if (!numbered)
+            json_object_array_add(pids, json_object_new_int64(process->info.pid));
+    }
+    json_object *object = json_object_new_object();
+    json_object_object_add(object, "ranks", ranks);
+    json_object_object_add(object, "pids", pids);
+    json_object_object_add(object, "threads", json_object_new_int64(group->thread_count));
+    json_object_object_add(object, "thread", text(example->name));
+    json_object_object_add(object, "main",
+                           json_object_new_boolean(example->flags & NW_THREAD_MAIN));
+    json_object_object_add(object, "holds_gil",
+                           json_object_new_boolean(!!(example->flags & NW_THREAD_HOLDS_GIL)));
+    json_object_object_add(object, "state", text(state));
+    json_object_object_add(object, "python", frames(example->python));
+    json_object_object_add(object, "native", frames(example->native));
+    return object;
+}
+
+static json_object *stacks(const GPtrArray *groups)
+{
+    json_object *array = json_object_new_array();
+    for (guint i = 0; i < MIN(groups->len, MOST_STACKS); i++)
+        json_object_array_add(array, stack(groups->pdata[i]));
+    return array;
+}
+
 void render_json(const struct report *report, GString *out)
 {
     const struct world *world = report->world;
@@ -87,6 +153,8 @@ void render_json(const struct report *report, GString *out)
     json_object_object_add(root, "suspect_hosts", suspect_hosts(report->findings));
     json_object_object_add(root, "notes", sentences(report->notes));
     json_object_object_add(root, "coverage", coverage);
+    json_object_object_add(root, "where", sentences(report->whereabouts));
+    json_object_object_add(root, "stacks", stacks(report->stacks));
     g_string_append_printf(
         out, "%s\n",
         json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |

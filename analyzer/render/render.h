@@ -5,6 +5,7 @@
 #include "diagnose/report.h"
 
 void render_text(const struct report *report, GString *out);
+void render_stacks(const struct report *report, bool whole, GString *out);
 void render_json(const struct report *report, GString *out);
 
 #endif

@@ -12,6 +12,7 @@ enum {
 
 #define CULPRITS_SHOWN 3
 #define ESSENTIAL_EVIDENCE 3
+#define ESSENTIAL_PLACES 3
 
 static void write_headline(GString *out, const char *opening, const char *summary,
                            const struct finding *finding)
@@ -25,11 +26,12 @@ static void write_headline(GString *out, const char *opening, const char *summar
 static void add_culprits(struct screen *screen, const struct finding *finding)
 {
     const GArray *culprits = finding->culprits;
+    const char *label = is_no_fault(finding) ? "Awaited" : "Culprit";
     if (!culprits->len)
-        screen_add(screen, ESSENTIAL, "Culprit", "%s",
+        screen_add(screen, ESSENTIAL, label, "%s",
                    finding->place ? finding->place : "no single rank");
     if (culprits->len > CULPRITS_SHOWN)
-        screen_add(screen, ESSENTIAL, "Culprit",
+        screen_add(screen, ESSENTIAL, label,
                    "%s (%u in all), such as:", name_culprits(culprits).text, culprits->len);
     guint shown = culprits->len > CULPRITS_SHOWN ? 1 : culprits->len;
     for (guint i = 0; i < shown; i++) {
@@ -44,15 +46,24 @@ static void add_culprits(struct screen *screen, const struct finding *finding)
                                    culprit->pid);
         else
             g_string_append(text, "which has no trace");
-        screen_add(screen, i ? IMPORTANT : ESSENTIAL, "Culprit", "%s", text->str);
+        screen_add(screen, i ? IMPORTANT : ESSENTIAL, label, "%s", text->str);
     }
 }
 
-static void add_finding_to(struct screen *screen, const struct finding *finding)
+static void add_whereabouts(struct screen *screen, const GPtrArray *whereabouts)
+{
+    for (guint i = 0; whereabouts && i < whereabouts->len; i++)
+        screen_add(screen, i < ESSENTIAL_PLACES ? ESSENTIAL : USEFUL, "Where", "%s",
+                   (const char *)whereabouts->pdata[i]);
+}
+
+static void add_finding_to(struct screen *screen, const struct finding *finding,
+                           const GPtrArray *whereabouts)
 {
     add_culprits(screen, finding);
     screen_add(screen, ESSENTIAL, "Cause", "%s: %s", cause_name(finding->cause),
                cause_meaning(finding->cause));
+    add_whereabouts(screen, whereabouts);
     for (guint i = 0; i < finding->evidence->len; i++)
         screen_add(screen, i < ESSENTIAL_EVIDENCE ? IMPORTANT : EXTRA, "Seen", "%s",
                    (const char *)finding->evidence->pdata[i]);
@@ -100,13 +111,15 @@ void render_text(const struct report *report, GString *out)
     const struct finding *root = report->findings->len ? report->findings->pdata[0] : NULL;
     g_autofree char *verdict = g_ascii_strup(verdict_name(report->verdict), -1);
     write_headline(out,
-                   report->verdict == VERDICT_STALLED
+                   root && report->stalled_ns && report->verdict != VERDICT_FAILED
                        ? words("%s %s", verdict, nw_duration(report->stalled_ns).text).text
                        : verdict,
                    report_summary(report), root);
     struct screen *screen = screen_new();
     if (root)
-        add_finding_to(screen, root);
+        add_finding_to(screen, root, report->whereabouts);
+    else
+        add_whereabouts(screen, report->whereabouts);
     add_coverage(screen, report);
     screen_finish(screen, out);
 
@@ -115,7 +128,7 @@ void render_text(const struct report *report, GString *out)
         g_autoptr(GString) page = g_string_new("\n");
         write_headline(page, words("Finding %u", i + 1).text, finding->summary, finding);
         screen = screen_new();
-        add_finding_to(screen, finding);
+        add_finding_to(screen, finding, NULL);
         screen_finish(screen, page);
         g_string_append(out, page->str);
     }

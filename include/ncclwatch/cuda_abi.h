@@ -58,4 +58,40 @@ typedef struct {
     X(primary_retain, cuDevicePrimaryCtxRetain, (nw_context *, int))                     \
     X(primary_release, cuDevicePrimaryCtxRelease_v2, (int))
 
+/* X(value, enumerator, words, whether the machine is at fault and not a kernel) */
+#define NW_GPU_FAULTS(X)                                                            \
+    X(46, CUDA_ERROR_DEVICE_UNAVAILABLE, "the GPU is unavailable", 1)               \
+    X(100, CUDA_ERROR_NO_DEVICE, "the GPU is gone", 1)                              \
+    X(214, CUDA_ERROR_ECC_UNCORRECTABLE, "an uncorrectable ECC error", 1)           \
+    X(220, CUDA_ERROR_NVLINK_UNCORRECTABLE, "an uncorrectable NVLink error", 1)     \
+    X(226, CUDA_ERROR_CONTAINED, "a contained fault in peer memory or hardware", 0) \
+    X(700, CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access", 0)               \
+    X(702, CUDA_ERROR_LAUNCH_TIMEOUT, "a kernel that timed out", 0)                 \
+    X(710, CUDA_ERROR_ASSERT, "a device-side assert", 0)                            \
+    X(714, CUDA_ERROR_HARDWARE_STACK_ERROR, "a corrupted kernel stack", 0)          \
+    X(715, CUDA_ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction", 0)             \
+    X(716, CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned address", 0)                \
+    X(717, CUDA_ERROR_INVALID_ADDRESS_SPACE, "an address in the wrong space", 0)    \
+    X(718, CUDA_ERROR_INVALID_PC, "an invalid program counter", 0)                  \
+    X(719, CUDA_ERROR_LAUNCH_FAILED, "an unspecified launch failure", 0)            \
+    X(999, CUDA_ERROR_UNKNOWN, "an unknown error", 0)
+
+struct nw_gpu_fault {
+    const char *words;
+    int value;
+    int blames_machine;
+};
+
+/* NULL for a result that leaves the context usable. */
+static inline const struct nw_gpu_fault *nw_gpu_fault(int result)
+{
+#define NW_GPU_FAULT_ROW(value, enumerator, words, machine) {words, value, machine},
+    static const struct nw_gpu_fault faults[] = {NW_GPU_FAULTS(NW_GPU_FAULT_ROW)};
+#undef NW_GPU_FAULT_ROW
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        if (faults[i].value == result)
+            return &faults[i];
+    return NULL;
+}
+
 #endif

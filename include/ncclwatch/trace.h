@@ -25,6 +25,11 @@ enum nw_section_kind {
     NW_SECTION_GRAPHS = 8,     /* log of nw_graph_run */
     NW_SECTION_OPS = 9,        /* log of nw_op: all other calls */
     NW_SECTION_ENDPOINTS = 10, /* table of nw_endpoint */
+    /* Bytes: one snapshot each, as snapshot.h describes. */
+    NW_SECTION_STALL_SNAPSHOT = 11, /* at its own deadline or a peer's */
+    NW_SECTION_QUIET_SNAPSHOT = 12, /* after a silence */
+    NW_SECTION_DUMP_SNAPSHOT = 13,  /* on a user's request */
+    NW_SECTION_ACTIVITY = 14,       /* log of nw_activity */
     NW_SECTION_LIMIT,
 };
 
@@ -82,6 +87,16 @@ enum nw_process_flag {
     NW_PROCESS_FORKED = 1 << 1,    /* with no exec since */
 };
 
+/* How a process died of a signal, or that it exited after its parent had sent one. The parent
+ * writes this, as it reaps it. */
+struct nw_death {
+    uint64_t reaped_ns;
+    uint16_t signal;
+    uint8_t sent_by_parent;
+    uint8_t memory_kill; /* its cgroup counted one since the process last looked */
+    uint32_t reserved;
+};
+
 struct nw_process {
     uint32_t pid;
     uint32_t parent_pid;
@@ -103,6 +118,27 @@ struct nw_process {
     uint64_t started_up_ns; /* its first communicator was ready, or its first gloo wait ended */
     uint32_t flags;
     uint32_t forks;
+    struct nw_death death;
+    uint64_t sampled_ns;     /* when it last looked for nw_activity */
+    uint64_t memory_kills;   /* in its cgroup, so far */
+    uint64_t memory_kill_ns; /* when it saw that count rise */
+};
+
+/* What a process did in one interval in which it made no NCCL call. Its own threads are the main
+ * one and those that call NCCL. Bytes count only large reads and writes, and none to stdout or
+ * stderr. An interval with nothing to show has no entry. */
+struct nw_activity {
+    uint64_t sequence;
+    uint64_t time_ns; /* of the interval's end */
+    uint64_t interval_ns;
+    uint64_t own_bytes;
+    uint64_t helper_bytes;
+    uint64_t child_bytes;
+    uint64_t child_cpu_ns;    /* leaves out children that only spin */
+    uint64_t memory_growth;   /* while its own threads were faulting pages in */
+    uint32_t new_stack_share; /* percent of Python stack samples not seen before in this silence */
+    uint32_t reserved;
+    char child[16]; /* the name of the busiest */
 };
 
 /* A call's arguments. */
@@ -359,6 +395,7 @@ struct nw_incident {
 _Static_assert(sizeof(struct nw_header) == 2048, "released layout");
 _Static_assert(sizeof(struct nw_address) == 20, "released layout");
 _Static_assert(sizeof(struct nw_args) == 16, "released layout");
+_Static_assert(sizeof(struct nw_death) == 16, "released layout");
 _Static_assert(sizeof(struct nw_lane) == 48, "released layout");
 _Static_assert(sizeof(struct nw_wait) == 88, "released layout");
 

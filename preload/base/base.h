@@ -41,6 +41,12 @@ static inline uint64_t nw_now(void)
     return nw_clock(CLOCK_MONOTONIC);
 }
 
+/* The kernel's name for it. */
+static inline clockid_t nw_thread_cpu_clock(uint32_t tid)
+{
+    return (clockid_t)(~tid << 3 | 6);
+}
+
 /* Tells living threads apart, without a system call. */
 static inline const void *nw_thread_token(void)
 {

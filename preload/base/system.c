@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 void nw_write_stderr(const char *text, size_t length)
@@ -65,31 +66,91 @@ void nw_read_file(const char *path, char *text, size_t size)
     text[length > 0 ? length : 0] = '\0';
 }
 
-void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void *data)
+void nw_read_link(const char *path, char *target, size_t size)
 {
-    FILE *file = fopen(path, "rce"); /* c: no cancellation point */
-    char line[512];
-    bool at_start = true;
-    while (file && fgets(line, sizeof line, file)) {
-        char *end = strchr(line, '\n');
-        if (end)
-            *end = '\0';
-        if (at_start && !visit(line, data))
-            break;
-        at_start = end != NULL; /* the rest of a long line is not another line */
-    }
-    if (file)
-        fclose(file);
+    long length = syscall(SYS_readlinkat, AT_FDCWD, path, target, size - 1);
+    target[length > 0 ? length : 0] = '\0';
 }
 
-void nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data)
+void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void *data)
 {
-    DIR *directory = opendir(folder);
-    for (struct dirent *entry; directory && (entry = readdir(directory));)
-        if (entry->d_name[0] != '.' && !visit(entry->d_name, data))
+    char text[2048];
+    size_t held = 0;
+    bool in_long_line = false; /* whose rest is not another line */
+    long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    for (bool more = fd >= 0; more;) {
+        char *end = memchr(text, '\n', held);
+        if (!end && held < sizeof text - 1) {
+            long got = syscall(SYS_read, fd, text + held, sizeof text - 1 - held);
+            held += got > 0 ? (size_t)got : 0;
+            more = got > 0;
+            if (more || !held)
+                continue;
+        }
+        size_t length = end ? (size_t)(end - text) : held;
+        text[length] = '\0';
+        if (!in_long_line && !visit(text, data))
             break;
-    if (directory)
-        closedir(directory);
+        in_long_line = !end;
+        held -= length + (end != NULL);
+        memmove(text, text + length + 1, held);
+    }
+    if (fd >= 0)
+        syscall(SYS_close, fd);
+}
+
+bool nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data)
+{
+    _Alignas(8) char entries[2048];
+    long fd = syscall(SYS_openat, AT_FDCWD, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    long size = 0;
+    bool more = true;
+    while (more && (size = syscall(SYS_getdents64, fd, entries, sizeof entries)) > 0) {
+        for (long at = 0; more && at < size;) {
+            const struct dirent64 *entry = (const void *)(entries + at);
+            more = entry->d_name[0] == '.' || visit(entry->d_name, data);
+            at += entry->d_reclen;
+        }
+    }
+    syscall(SYS_close, fd);
+    return size == 0;
+}
+
+uint64_t nw_number_after(const char *text, const char *label)
+{
+    const char *at = strstr(text, label);
+    if (!at)
+        return 0;
+    at = nw_skip_words(at + strlen(label), 0);
+    return nw_parse_digits(&at);
+}
+
+const char *nw_stat_field(const char *stat, int number)
+{
+    const char *name_end = strrchr(stat, ')'); /* the name before it may hold spaces */
+    return name_end ? nw_skip_words(name_end, number - 2) : "";
+}
+
+uint64_t nw_stat_number(const char *stat, int number)
+{
+    const char *field = nw_stat_field(stat, number);
+    return nw_parse_digits(&field);
+}
+
+void nw_stat_name(const char *stat, char name[16])
+{
+    const char *start = strchr(stat, '(');
+    const char *end = strrchr(stat, ')');
+    size_t size = start && end > start ? (size_t)(end - start) : 1;
+    nw_copy_text(name, size < 16 ? size : 16, start ? start + 1 : NULL);
+}
+
+void *nw_map_scratch(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
 }
 
 void nw_append(char *text, size_t size, const char *format, ...)

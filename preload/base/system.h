@@ -1,4 +1,4 @@
-/* Small services that must not disturb the host process. */
+/* Small services that must not disturb the host process. Only nw_grow() calls malloc. */
 #ifndef NW_SYSTEM_H
 #define NW_SYSTEM_H
 
@@ -13,12 +13,25 @@ const char *nw_environment(const char *name);
 
 /* Reads a small file as a string; an unreadable one gives "". */
 void nw_read_file(const char *path, char *text, size_t size);
+void nw_read_link(const char *path, char *target, size_t size);
 
 /* Calls `visit` with each line of a file, without its newline, until that returns false. */
 void nw_each_line(const char *path, bool (*visit)(char *line, void *data), void *data);
 
-/* Calls `visit` with each name in a folder but the hidden ones, until that returns false. */
-void nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data);
+/* Calls `visit` with each name in a folder but the hidden ones, until that returns false. True if
+ * it got to the end. */
+bool nw_each_name(const char *folder, bool (*visit)(const char *name, void *data), void *data);
+
+/* 0 where the label is missing. */
+uint64_t nw_number_after(const char *text, const char *label);
+
+/* Fields of /proc/PID/stat, numbered as in proc(5), from 3. */
+const char *nw_stat_field(const char *stat, int number);
+uint64_t nw_stat_number(const char *stat, int number);
+void nw_stat_name(const char *stat, char name[16]);
+
+/* Zeroed memory that is not malloc's, to be given to munmap. NULL if there is none. */
+void *nw_map_scratch(size_t size);
 
 /* Appends to a string, as much as fits. */
 void nw_append(char *text, size_t size, const char *format, ...)

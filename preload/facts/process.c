@@ -12,10 +12,10 @@
 #include "record/recorder.h"
 
 /* The link reads "net:[4026531840]". */
-static uint64_t namespace_number(const char *link)
+uint64_t nw_namespace_number(const char *link)
 {
-    char target[64] = "";
-    syscall(SYS_readlinkat, AT_FDCWD, link, target, sizeof target - 1);
+    char target[64];
+    nw_read_link(link, target, sizeof target);
     const char *digits = target + strcspn(target, "0123456789");
     return nw_parse_digits(&digits);
 }
@@ -24,13 +24,7 @@ static uint64_t start_ticks(void)
 {
     char stat[1024];
     nw_read_file("/proc/self/stat", stat, sizeof stat);
-    const char *field = strrchr(stat, ')'); /* the name before it may hold spaces */
-    for (int number = 2; field && number < 22; number++)
-        field = strchr(field + 1, ' ');
-    if (!field)
-        return 0;
-    field++;
-    return nw_parse_digits(&field);
+    return nw_stat_number(stat, 22);
 }
 
 void nw_identify_process(struct nw_process *process)
@@ -42,8 +36,8 @@ void nw_identify_process(struct nw_process *process)
     process->boot_id[strcspn(process->boot_id, "\n")] = '\0';
     process->pid = (uint32_t)getpid();
     process->parent_pid = (uint32_t)getppid();
-    process->pid_namespace = namespace_number("/proc/self/ns/pid");
-    process->net_namespace = namespace_number("/proc/self/ns/net");
+    process->pid_namespace = nw_namespace_number("/proc/self/ns/pid");
+    process->net_namespace = nw_namespace_number("/proc/self/ns/net");
     process->start_ticks = start_ticks();
     process->opened_ns = process->heartbeat_ns = nw_now();
     process->wall_offset_ns = (int64_t)(nw_clock(CLOCK_REALTIME) - process->opened_ns);
@@ -108,10 +102,11 @@ void nw_record_limits(void)
 
 void nw_record_process_facts(void)
 {
-    char program[PATH_MAX] = "";
-    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+    char path[PATH_MAX];
+    nw_read_link("/proc/self/exe", path, sizeof path);
     nw_record_fact("shim.version", NW_VERSION);
-    nw_record_fact("program", program);
+    nw_record_fact("program", path);
+    nw_record_fact("folder", nw_settings.directory);
     if (nw_settings.run[0])
         nw_record_fact("run", nw_settings.run);
     record_platforms();

@@ -21,6 +21,8 @@ static struct {
     bool stopping;
     bool exit_handler_set;
     bool relaxed;
+    bool saw_fault;
+    nw_context checked; /* for a fault, in this round */
 } poller;
 
 enum stage {
@@ -30,6 +32,17 @@ enum stage {
     COMPLETED,
 };
 
+static void record_fault(struct nw_comm *entry, const struct nw_marker *marker, int result)
+{
+    nw_record_incident(&(struct nw_incident){.time_ns = nw_now(),
+                                             .position = marker->subject.position,
+                                             .args = marker->subject.args,
+                                             .comm = entry->id,
+                                             .kind = NW_INCIDENT_CUDA_ERROR,
+                                             .result = (uint16_t)result});
+    poller.saw_fault = true;
+}
+
 static bool reached(struct nw_comm *entry, const struct nw_marker *marker, nw_event event,
                     bool *failed)
 {
@@ -37,18 +50,28 @@ static bool reached(struct nw_comm *entry, const struct nw_marker *marker, nw_ev
     if (result == NW_CU_SUCCESS || result == NW_CU_NOT_READY)
         return result == NW_CU_SUCCESS;
 
-    uint64_t now = nw_now();
     if (result != NW_CU_DEINITIALIZED)
-        nw_record_incident(&(struct nw_incident){.time_ns = now,
-                                                 .position = marker->subject.position,
-                                                 .args = marker->subject.args,
-                                                 .comm = entry->id,
-                                                 .kind = NW_INCIDENT_CUDA_ERROR,
-                                                 .result = (uint16_t)result});
+        record_fault(entry, marker, result);
+    uint64_t now = nw_now();
     NW_STORE(entry->frozen_ns, now);
     nw_wait_break(&entry->waits[NW_WAIT_GPU], now);
     *failed = true;
     return false;
+}
+
+/* A fault in any kernel spoils its whole context, so an event that is long done shows it too. */
+static void look_for_fault(struct nw_comm *entry, const struct nw_track *track, nw_context context)
+{
+    const struct nw_marker *last = &track->markers[NW_LOAD(entry->launches_issued) % NW_MARKERS];
+    nw_event event = NW_LOAD(last->before);
+    if (!event || poller.saw_fault || context == poller.checked)
+        return;
+    poller.checked = context;
+    bool pushed = nw_context_enter(context);
+    int result = nw_driver()->event_query(event);
+    nw_context_leave(pushed);
+    if (nw_gpu_fault(result))
+        record_fault(entry, &(struct nw_marker){0}, result);
 }
 
 static enum stage look_at(struct nw_comm *entry, struct nw_marker *marker, uint64_t launch,
@@ -162,6 +185,8 @@ static void poll_comm(struct nw_live_comm *comm)
         }
         NW_STORE(entry->polled_ns, now);
     }
+    if (context)
+        look_for_fault(entry, track, context);
     if (use == NW_COMM_RETIRING) {
         nw_wait_break(&entry->waits[NW_WAIT_GPU], now);
         nw_track_destroy(comm);
@@ -177,6 +202,7 @@ static void *run(void *unused)
         uint32_t asked = NW_LOAD(poller.asked);
         last = NW_LOAD(poller.stopping);
         pthread_mutex_lock(&poller.lock);
+        poller.checked = NULL;
         struct nw_live_comm *comm;
         for (size_t i = 0; (comm = nw_comm_at(i)); i++)
             poll_comm(comm);

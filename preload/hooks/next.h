@@ -8,13 +8,16 @@
 #include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 // clang-format off
 #define NW_WRAPPED(X) \
     X(_exit) X(pthread_create) X(pthread_cond_timedwait) \
+    X(kill) X(killpg) X(wait) X(waitpid) X(wait3) X(wait4) X(waitid) \
     X(getaddrinfo) X(gethostbyname) X(socket) X(bind) X(listen) X(accept) X(accept4) X(connect) \
     X(pipe) X(pipe2) X(socketpair) X(epoll_create) X(epoll_create1) X(eventfd) \
     X(getsockopt) X(close) X(poll) X(__poll_chk) \

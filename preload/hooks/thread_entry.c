@@ -2,6 +2,7 @@
 #include "hooks/thread_entry.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "hooks/next.h"
 #include "startup/peer_waits.h"
@@ -26,6 +27,29 @@ NW_WRAP(int, pthread_cond_timedwait, pthread_cond_t *condition, pthread_mutex_t 
     return error;
 }
 
+static uint32_t shim_threads[8];
+static uint32_t shim_thread_count;
+
+static void *enlist(void *body)
+{
+    NW_STORE(shim_threads[NW_ADD(shim_thread_count, 1) % NW_COUNT(shim_threads)],
+             (uint32_t)syscall(SYS_gettid));
+    return ((void *(*)(void *))body)(NULL);
+}
+
+bool nw_is_shim_thread(uint32_t tid)
+{
+    for (size_t i = 0; i < NW_COUNT(shim_threads); i++)
+        if (NW_LOAD(shim_threads[i]) == tid)
+            return true;
+    return false;
+}
+
+void nw_forget_shim_threads(void)
+{
+    memset(shim_threads, 0, sizeof shim_threads);
+}
+
 int nw_start_thread(void *(*body)(void *))
 {
     sigset_t all;
@@ -33,7 +57,7 @@ int nw_start_thread(void *(*body)(void *))
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = NW_NEXT(pthread_create)(&thread, NULL, body, NULL);
+    int error = NW_NEXT(pthread_create)(&thread, NULL, enlist, body);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error)
         pthread_detach(thread);

@@ -1,7 +1,13 @@
 #ifndef NW_THREAD_ENTRY_H
 #define NW_THREAD_ENTRY_H
 
+#include "base/base.h"
+
 /* Starts a detached thread that takes none of the job's signals. Returns an errno value. */
 int nw_start_thread(void *(*body)(void *));
+bool nw_is_shim_thread(uint32_t tid);
+
+/* In a forked child, which has none of them. */
+void nw_forget_shim_threads(void);
 
 #endif

@@ -25,6 +25,10 @@ static const struct {
     {NW_SECTION_COMMS, sizeof(struct nw_comm), 32, 8192, false},
     {NW_SECTION_LANES, sizeof(struct nw_lane), 16, 0, false},
     {NW_SECTION_INCIDENTS, sizeof(struct nw_incident), 16, 128, true},
+    {NW_SECTION_ACTIVITY, sizeof(struct nw_activity), 2, 512, false},
+    {NW_SECTION_STALL_SNAPSHOT, 1, 12, 1 << 20, false},
+    {NW_SECTION_QUIET_SNAPSHOT, 1, 12, 1 << 20, false},
+    {NW_SECTION_DUMP_SNAPSHOT, 1, 12, 1 << 20, false},
     {NW_SECTION_SETUP, sizeof(struct nw_op), 8, 0, true},
     {NW_SECTION_GRAPHS, sizeof(struct nw_graph_run), 16, 0, false},
     {NW_SECTION_OPS, sizeof(struct nw_op), 0, 0, false},
@@ -124,10 +128,21 @@ void nw_record_incident(const struct nw_incident *incident)
     fill(NW_SECTION_INCIDENTS, next_sequence(NW_SECTION_INCIDENTS), incident, sizeof *incident);
 }
 
+void nw_record_activity(const struct nw_activity *activity)
+{
+    fill(NW_SECTION_ACTIVITY, next_sequence(NW_SECTION_ACTIVITY), activity, sizeof *activity);
+}
+
 const char *nw_recorded_fact(const char *key)
 {
-    const char *at = nw_entry(NW_SECTION_FACTS, 0);
-    const char *end = at + NW_LOAD(nw_section(NW_SECTION_FACTS)->used);
+    return nw_find_fact(nw_entry(NW_SECTION_FACTS, 0), NW_LOAD(nw_section(NW_SECTION_FACTS)->used),
+                        key);
+}
+
+const char *nw_find_fact(const char *facts, size_t size, const char *key)
+{
+    const char *at = facts;
+    const char *end = at + size;
     const char *found = NULL;
     while (at < end) {
         const char *value = at + strlen(at) + 1;

@@ -36,10 +36,14 @@ void *nw_table_add(enum nw_section_kind kind);
 struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op);
 void nw_record_graph_run(const struct nw_graph_run *run);
 void nw_record_incident(const struct nw_incident *incident);
+void nw_record_activity(const struct nw_activity *activity);
 
 /* Adds nothing where the fact has not changed. */
 void nw_record_fact(const char *key, const char *value);
 const char *nw_recorded_fact(const char *key);
+
+/* In the bytes of any trace's facts, if they end in zeros. */
+const char *nw_find_fact(const char *facts, size_t size, const char *key);
 
 static inline void nw_record_gap(enum nw_gap gap)
 {

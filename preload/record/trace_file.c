@@ -22,14 +22,32 @@ static int make_directories(const char *directory)
     return syscall(SYS_mkdirat, AT_FDCWD, path, 0777) == 0 || errno == EEXIST ? 0 : errno;
 }
 
+static char in_file_name(char c)
+{
+    return (char)(c == '/' || c <= ' ' ? '_' : c);
+}
+
+uint32_t nw_pid_in_trace_name(const char *name, const char *host)
+{
+    while (*host)
+        if (*name++ != in_file_name(*host++))
+            return 0;
+    if (*name++ != '-')
+        return 0;
+    uint64_t pid = nw_parse_digits(&name);
+    if (*name++ != '-')
+        return 0;
+    nw_parse_hex(&name, 16);
+    return strcmp(name, NW_TRACE_SUFFIX) == 0 ? (uint32_t)pid : 0;
+}
+
 /* Pids repeat, after exec and in containers, so the name also holds the time. */
 static int create(const char *directory, const char *host, char path[PATH_MAX], long *fd)
 {
     char name[72];
     nw_copy_text(name, sizeof name, host);
     for (char *c = name; *c; c++)
-        if (*c == '/' || *c <= ' ')
-            *c = '_';
+        *c = in_file_name(*c);
     if (snprintf(path, PATH_MAX, "%s/%s-%d-%llx" NW_TRACE_SUFFIX, directory, name, getpid(),
                  (unsigned long long)nw_clock(CLOCK_REALTIME)) >= PATH_MAX)
         return ENAMETOOLONG;

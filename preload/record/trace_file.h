@@ -21,6 +21,9 @@ bool nw_trace_file_grow(struct nw_trace_file *file);
 
 void nw_trace_file_remove(const struct nw_trace_file *file);
 
+/* 0 if that is not the file name of a trace from this host. */
+uint32_t nw_pid_in_trace_name(const char *name, const char *host);
+
 /* For a forked child: keeps the addresses valid, but no longer shared with the parent's file. */
 void nw_trace_file_detach(const struct nw_trace_file *file);
 

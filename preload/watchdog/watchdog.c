@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "hooks/thread_entry.h"
 #include "record/comms.h"
+#include "snapshot/sampler.h"
 #include "startup/sockets.h"
 #include "watchdog/alarm.h"
 #include "watchdog/deadline.h"
@@ -15,9 +16,10 @@
 #define TICK (100 * NW_MILLISECOND)
 /* A tick this late means that the process was stopped, or its machine paused. */
 #define SUSPENSION NW_SECOND
-/* Between a deadline and the end of the process: time for the message to get out, and for the
- * peers to record how they stand before the launcher kills them. */
-#define GRACE (300 * NW_MILLISECOND)
+/* Between a deadline and the end of the process: time for the peers to take their snapshots before
+ * the launcher kills them, and at most so long for this process's own. */
+#define GRACE (1200 * NW_MILLISECOND)
+#define LONGEST_GRACE (4 * NW_SECOND)
 #define CPU_SAMPLE_INTERVAL (500 * NW_MILLISECOND)
 #define BUSY_PERCENT 5
 
@@ -25,7 +27,7 @@ static struct {
     uint32_t asked;
     uint32_t answered;
     bool has_stalled;
-    uint64_t end_at;
+    uint64_t doomed_ns;
     uint64_t gloo_bytes;
     uint64_t sampled_ns;
     struct {
@@ -77,8 +79,11 @@ static bool is_stalled(const struct nw_comm *comm, enum nw_wait_kind except)
 static void note_stall(uint64_t now)
 {
     NW_STORE(watchdog.has_stalled, true);
-    if (nw_settings.action != NW_ACTION_WARN && !watchdog.end_at)
-        watchdog.end_at = now + GRACE;
+    if (watchdog.doomed_ns)
+        return;
+    nw_sampler_note_stall();
+    if (nw_settings.action != NW_ACTION_WARN)
+        watchdog.doomed_ns = now;
 }
 
 static uint64_t limit_for(const struct nw_wait *wait)
@@ -196,8 +201,7 @@ static void sample_threads(uint64_t now)
     for (uint64_t i = 0; i < NW_LOAD(nw_section(NW_SECTION_THREADS)->used); i++) {
         struct nw_thread *thread = nw_entry(NW_SECTION_THREADS, i);
         uint32_t tid = NW_LOAD(thread->tid);
-        /* The kernel's name for a thread's CPU clock. */
-        uint64_t cpu = tid ? nw_clock((clockid_t)(~tid << 3 | 6)) : 0;
+        uint64_t cpu = tid ? nw_clock(nw_thread_cpu_clock(tid)) : 0;
         if (cpu && watchdog.threads[i].tid == tid &&
             (cpu - watchdog.threads[i].cpu_ns) * 100 > interval * BUSY_PERCENT)
             NW_STORE(thread->busy_ns, now);
@@ -227,7 +231,8 @@ static void *run(void *unused)
         check_endpoints(moment);
         sample_threads(now);
 
-        if (watchdog.end_at && now >= watchdog.end_at)
+        if (watchdog.doomed_ns &&
+            now - watchdog.doomed_ns >= (nw_sampler_is_busy() ? LONGEST_GRACE : GRACE))
             nw_alarm_end_process();
         if (NW_SWAP(watchdog.answered, asked) != asked)
             nw_wake(&watchdog.answered);

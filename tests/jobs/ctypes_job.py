@@ -54,9 +54,16 @@ def step():
     return bytes(values)
 
 
+def broadcast():
+    nccl, comm = comms[0]
+    check(nccl.ncclBroadcast(buffer, buffer, c_size_t(COUNT), FLOAT32, 0, comm, stream))
+    check(cuda.cuStreamSynchronize(stream))
+
+
 comms = []
 for name in os.environ.get("JOB_LIBRARIES", "libnccl.so.2").split():
     comms.append(join(name))
-run_steps(step)
-for own_nccl, own_comm in comms:
-    check(own_nccl.ncclCommDestroy(own_comm))
+if __name__ == "__main__":
+    run_steps(step)
+    for own_nccl, own_comm in comms:
+        check(own_nccl.ncclCommDestroy(own_comm))

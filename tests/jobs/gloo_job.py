@@ -63,6 +63,8 @@ elif SCENARIO == "noisy":
     make_noise()
 elif SCENARIO == "late-master" and RANK == 0:
     time.sleep(1.5)
+elif SCENARIO == "staggered":
+    time.sleep(float(os.environ["JOB_DELAY"]))
 elif f"no-rank-{RANK}" == SCENARIO:
     stay_away()
 
@@ -80,6 +82,8 @@ if SCENARIO == "killed":
     time.sleep(1)
     if IS_ODD:
         os.kill(os.getpid(), signal.SIGKILL)
+elif SCENARIO == "leaves-later" and IS_ODD:
+    stay_away()
 elif SCENARIO == "loaders":
     loader = torch.utils.data.DataLoader(torch.ones(16, 1024), num_workers=2)
     for batch in [*loader, *loader]:

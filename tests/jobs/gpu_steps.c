@@ -9,16 +9,20 @@
 #define CHECKED_FLOATS 16384
 #define NON_BLOCKING_STREAM 1
 
-static const char spin_source[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
-                                  ".visible .entry spin(.param .u64 length) {\n"
-                                  "  .reg .u64 start, time, limit;\n  .reg .pred more;\n"
-                                  "  ld.param.u64 limit, [length];\n"
-                                  "  mov.u64 start, %globaltimer;\n"
-                                  "again:\n  mov.u64 time, %globaltimer;\n"
-                                  "  sub.u64 time, time, start;\n"
-                                  "  setp.lt.u64 more, time, limit;\n"
-                                  "  @more bra again;\n  ret;\n}\n";
+static const char kernels[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
+                              ".visible .entry spin(.param .u64 length) {\n"
+                              "  .reg .u64 start, time, limit;\n  .reg .pred more;\n"
+                              "  ld.param.u64 limit, [length];\n"
+                              "  mov.u64 start, %globaltimer;\n"
+                              "again:\n  mov.u64 time, %globaltimer;\n"
+                              "  sub.u64 time, time, start;\n"
+                              "  setp.lt.u64 more, time, limit;\n"
+                              "  @more bra again;\n  ret;\n}\n"
+                              ".visible .entry fault() {\n  .reg .u64 nowhere;\n"
+                              "  mov.u64 nowhere, 8;\n  st.global.u64 [nowhere], nowhere;\n"
+                              "  ret;\n}\n";
 static void *spin_kernel;
+static void *fault_kernel;
 
 struct gpu *use_gpu(void)
 {
@@ -40,8 +44,9 @@ struct gpu *use_gpu(void)
     must(cuMemAlloc_v2(&gpu->recv, BUFFER_FLOATS * sizeof(float)), "cuMemAlloc");
     must(cuMemcpyHtoD_v2(gpu->send, values, sizeof values), "cuMemcpyHtoD");
     must(cuMemcpyHtoD_v2(gpu->recv, values, sizeof values), "cuMemcpyHtoD");
-    must(cuModuleLoadData(&module, spin_source), "cuModuleLoadData");
+    must(cuModuleLoadData(&module, kernels), "cuModuleLoadData");
     must(cuModuleGetFunction(&spin_kernel, module, "spin"), "cuModuleGetFunction");
+    must(cuModuleGetFunction(&fault_kernel, module, "fault"), "cuModuleGetFunction");
     must(cuCtxSynchronize(), "cuCtxSynchronize");
     return gpu;
 }
@@ -78,6 +83,12 @@ static int spin(void)
     uint64_t ns = (uint64_t)(number_option("seconds", 600) * 1e9);
     use_gpu();
     return cuLaunchKernel(spin_kernel, 1, 1, 1, 1, 1, 1, 0, step_stream(), (void *[]){&ns}, NULL);
+}
+
+static int fault(void)
+{
+    use_gpu();
+    return cuLaunchKernel(fault_kernel, 1, 1, 1, 1, 1, 1, 0, step_stream(), NULL, NULL);
 }
 
 static int synchronize(void)
@@ -160,6 +171,7 @@ static int reset_device(void)
 }
 
 const struct step gpu_steps[] = {{"spin", spin},
+                                 {"fault", fault},
                                  {"sync", synchronize},
                                  {"print", print_result},
                                  {"capture", begin_capture},

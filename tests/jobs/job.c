@@ -2,6 +2,7 @@
 #include "job.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,6 +142,40 @@ static int compute(void)
     return 0;
 }
 
+/* Reads a few megabytes a second, until the test lets it go on. */
+static int load(void)
+{
+    static char chunk[65536];
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/go", getenv("JOB_DIR"));
+    FILE *source = fopen("/dev/zero", "r");
+    while (source && access(path, F_OK) != 0 && fread(chunk, sizeof chunk, 1, source))
+        usleep(20000);
+    return !source || fclose(source);
+}
+
+static int await_input(void)
+{
+    int ends[2];
+    char request;
+    return pipe(ends) || read(ends[0], &request, 1) != 1;
+}
+
+static int raise_signal(void)
+{
+    return raise(int_option("signal", SIGKILL));
+}
+
+static void leave_at_once(int number)
+{
+    _exit(number > 0);
+}
+
+static int trap_termination(void)
+{
+    return signal(SIGTERM, leave_at_once) == SIG_ERR;
+}
+
 static int leave(void)
 {
     fflush(stdout);
@@ -172,6 +207,10 @@ static const struct step host_steps[] = {{"meet", meet},
                                          {"ready", ready},
                                          {"sleep", rest},
                                          {"compute", compute},
+                                         {"load", load},
+                                         {"input", await_input},
+                                         {"raise", raise_signal},
+                                         {"trap", trap_termination},
                                          {"exit", leave},
                                          {"fork", spawn_child},
                                          {"closeall", close_descriptors},

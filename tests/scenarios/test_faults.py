@@ -1,7 +1,6 @@
 """One planted fault each, and the finding that it must get."""
 
 import re
-import signal
 import time
 
 import pytest
@@ -235,6 +234,17 @@ def test_communicators_used_in_opposite_order(hang):
     job.report().assert_finds("deadlock", [1], "likely")
 
 
+def test_both_sides_send_first(steps, short_deadlines):
+    def script(rank):
+        exchange = [f"{call} peer={1 - rank} count=8000000" for call in ("send", "recv")]
+        start = ["init", "group", *exchange, "endgroup", "sync", "meet", "ready"]
+        return [*start, *exchange, "sync"]
+
+    report = steps(script, size=2, env=short_deadlines).await_stall().report()
+    report.assert_finds("deadlock", [0, 1], "likely")
+    assert "batch_isend_irecv" in report.fix
+
+
 def test_receive_with_no_send(steps, short_deadlines):
     def script(rank):
         exchange = {0: ["send peer=2"], 1: [], 2: ["recv peer=0"]}[rank]
@@ -302,19 +312,8 @@ def test_errors_that_follow_an_exit_are_not_findings(steps):
     assert "status 3" in report.findings[0]["summary"]
 
 
-def test_frozen_rank_is_named_and_its_cause_left_unknown(steps, deadline):
-    job = steps(
-        ["init", "allreduce", "sync", "meet", "ready", "await", "allreduce", "sync"],
-        env={"NCCLWATCH_COLLECTIVE_TIMEOUT": max(deadline, 2)},
-    )
-    job.await_ready()
-    job.send(signal.SIGSTOP, [1])
-    job.release()
-    job.await_stall().report().assert_finds("unknown", [1], "likely")
-
-
 def without_durations(report):
-    return re.sub(r"[\d.]+ m?s\b", "", " ".join(report.text.split()))
+    return re.sub(r"[\d.]+ m?s\b", "", report.first_screen)
 
 
 def test_report_is_the_same_after_sigkill(hang):
@@ -346,6 +345,6 @@ def test_rank_that_arrives_after_the_others_gave_up(hang):
 @pytest.mark.sim_only
 def test_untraced_rank_is_a_suspect_and_no_more(hang):
     job = hang(["allreduce"], odd=[])
-    report = Report(*(t for t in job.traces.iterdir() if f"-{job.ranks[1].pid}-" not in t.name))
+    report = Report(*(t for t in job.traces.glob("*.nwtrace") if t != job.trace_of(1)))
     report.assert_finds("unknown", [1], "possible")
     assert report.gaps == ["no trace of rank 1"]

@@ -54,7 +54,7 @@ def with_other_clocks_and_one_name(job, tmp_path):
     """The same traces, from machines whose clocks differ by an hour and that share a name."""
     folder = tmp_path / "skewed"
     folder.mkdir()
-    for path in job.traces.iterdir():
+    for path in job.traces.glob("*.nwtrace"):
         trace = TraceFile(path.read_bytes())
         if trace["host"].startswith(b"node-b"):
             trace["boot_id"] = b"another machine"
@@ -228,7 +228,7 @@ def test_rank_never_reaches_the_store(gloo, host, size, missing):
 def test_peers_cut_off_by_a_kill_are_not_blamed(gloo, host, killed):
     job = gloo([host] * 3, "killed", {"NCCLWATCH_TIMEOUT": None, "ODD_RANK": killed})
     job.wait()
-    job.report().assert_finds("connection-reset", [killed], "likely", verdict="failed")
+    job.report().assert_finds("rank-killed", [killed], "likely", verdict="failed")
 
 
 def test_data_loaders_leave_no_trace(gloo, host):

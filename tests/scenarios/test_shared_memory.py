@@ -127,7 +127,7 @@ def test_deadline_spans_retries_to_attach(shm, containers, action, status):
     job.release()
     job.await_stall()
     time.sleep(0.3)
-    assert job.ranks[1].poll() == status
+    assert (job.wait([1])[0] if status else job.ranks[1].poll()) == status
     assert job.stderr(1).count(STALL) == 1
     assert "NCCLWATCH_SHM_TIMEOUT" in job.stderr(1)
     job.report().assert_finds("shm-unavailable", [])

@@ -124,19 +124,24 @@ int cuModuleLoadData(void **module, const void *image)
     return 0;
 }
 
-int cuModuleGetFunction(void **function, void *module, const char *name)
-{
-    *function = module;
-    return strcmp(name, "spin") == 0 ? 0 : NW_CU_NOT_FOUND;
-}
-
 static void spin(void *unused, uint64_t ns)
 {
     (void)unused;
     nanosleep(&(struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)}, NULL);
 }
 
-/* The only kernel is spin(nanoseconds). */
+static void fault(void *context, uint64_t error)
+{
+    __atomic_store_n(&((nw_context)context)->fault, (int)error, __ATOMIC_SEQ_CST);
+}
+
+/* The only kernels are spin(nanoseconds) and fault(). */
+int cuModuleGetFunction(void **function, void *module, const char *name)
+{
+    *function = strcmp(name, "spin") == 0 ? spin : strcmp(name, "fault") == 0 ? fault : NULL;
+    return module && *function ? 0 : NW_CU_NOT_FOUND;
+}
+
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    nw_stream stream, void **parameters, void **extra)
@@ -144,6 +149,10 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
     if (!function || grid_x * grid_y * grid_z * block_x * block_y * block_z != 1 || shared_bytes ||
         extra)
         return CU_INVALID_VALUE;
+    const char *error = getenv("SIM_FAULT");
+    if (function == fault)
+        return sim_enqueue(stream, (struct work){fault, sim_current_context(),
+                                                 strtoul(error ? error : "700", NULL, 10)});
     return sim_enqueue(stream, (struct work){spin, NULL, *(uint64_t *)parameters[0]});
 }
 

@@ -26,6 +26,7 @@ struct CUctx_st {
     int device;
     int references;
     unsigned resets;
+    int fault; /* what every call returns from then on */
     nw_stream default_stream;
     nw_stream streams;
 };

@@ -23,7 +23,7 @@ static void *work_through(void *data)
             continue;
         }
         struct work work = stream->queue[stream->done % LAUNCH_QUEUE];
-        if (work.run) {
+        if (work.run && !stream->context->fault) {
             pthread_mutex_unlock(&sim_lock);
             work.run(work.data, work.number);
             pthread_mutex_lock(&sim_lock);
@@ -115,14 +115,14 @@ static void drain(nw_stream stream)
 int cuStreamSynchronize(nw_stream handle)
 {
     drain(sim_stream(handle));
-    return 0;
+    return sim_stream(handle)->context->fault;
 }
 
 int cuCtxSynchronize(void)
 {
     for (nw_stream stream = sim_current_context()->streams; stream; stream = stream->next)
         drain(stream);
-    return 0;
+    return sim_current_context()->fault;
 }
 
 int cuStreamGetCtx(nw_stream handle, nw_context *context)
@@ -180,5 +180,5 @@ int cuEventQuery(nw_event event)
     pthread_mutex_lock(&sim_lock);
     bool reached = !event->stream || event->stream->done >= event->place;
     pthread_mutex_unlock(&sim_lock);
-    return reached ? 0 : NW_CU_NOT_READY;
+    return event->context->fault ? event->context->fault : reached ? 0 : NW_CU_NOT_READY;
 }

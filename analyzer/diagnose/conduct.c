@@ -1,0 +1,121 @@
+#include "diagnose/conduct.h"
+
+#include "diagnose/phrases.h"
+#include "diagnose/stacks.h"
+#include "symbols/own_code.h"
+
+/* Bytes a second. Helpers must move more, since monitors and loggers are helpers too. */
+#define OWN_RATE (16 * 1024)
+#define HELPER_RATE (256 * 1024)
+#define GROWTH_RATE (1024 * 1024)
+#define CHILD_PERCENT 15
+#define NEW_STACKS_PERCENT 50
+
+/* A pause between steps is at least this long, and this many times the gaps within one. */
+#define PAUSE (100 * NW_MILLISECOND)
+#define PAUSE_RATIO 10
+
+static uint64_t per_second(uint64_t amount, const struct nw_activity *sample)
+{
+    return (uint64_t)MIN((double)amount * NW_SECOND / (double)MAX(sample->interval_ns, 1), 1e18);
+}
+
+/* Empty if the sample shows no work. */
+static struct nw_words work_in(const struct nw_activity *sample)
+{
+    uint64_t own = per_second(sample->own_bytes, sample);
+    uint64_t helpers = per_second(sample->helper_bytes, sample);
+    uint64_t children = per_second(sample->child_bytes, sample);
+    uint64_t percent = per_second(sample->child_cpu_ns, sample) / (NW_SECOND / 100);
+    uint64_t growth = per_second(sample->memory_growth, sample);
+    const char *child = sample->child[0] ? sample->child : "short-lived";
+    if (percent >= CHILD_PERCENT)
+        return words("running child processes (%s) that use %" PRIu64 "%% of a core", child,
+                     percent);
+    if (children >= HELPER_RATE)
+        return words("running child processes (%s) that move %s a second", child,
+                     name_bytes(children).text);
+    if (own >= OWN_RATE || helpers >= HELPER_RATE)
+        return words("reading or writing %s a second", name_bytes(own + helpers).text);
+    if (growth >= GROWTH_RATE)
+        return words("filling %s of memory a second", name_bytes(growth).text);
+    return words("%s", sample->new_stack_share >= NEW_STACKS_PERCENT
+                           ? "running code that it had not run before"
+                           : "");
+}
+
+struct work work_before(const struct process *process, int64_t time)
+{
+    struct work work = {0};
+    uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
+    int64_t end = MIN(time, process_last_seen(process));
+    EACH_ENTRY (const struct nw_activity, sample, process->activity) {
+        uint64_t window =
+            MAX((deadline ? deadline : NW_DEFAULT_DEADLINE) / 4, sample->interval_ns * 4);
+        int64_t age = end - world_time(process, sample->time_ns);
+        struct nw_words what = work_in(sample);
+        if (age >= 0 && (uint64_t)age < window && what.text[0])
+            work = (struct work){work.samples + 1, what};
+    }
+    return work;
+}
+
+bool may_be_working(const struct process *process, int64_t time)
+{
+    const struct thread *thread = leading_thread(snapshot_at(process, time));
+    return work_before(process, time).samples ||
+           (thread && (thread->stack->state == 'D' || thread->stack->block == NW_BLOCK_REPLY ||
+                       thread->stack->block == NW_BLOCK_CHILD));
+}
+
+static bool has_frame_in(const struct stack *stack, const char *file)
+{
+    for (const struct frame *frame = stack->python; frame; frame = frame->caller)
+        if (g_str_has_suffix(frame->file, file))
+            return true;
+    return false;
+}
+
+const struct thread *awaits_input(const struct process *process, int64_t time)
+{
+    const struct thread *thread = leading_thread(snapshot_at(process, time));
+    /* These wait in the same way, for work of the rank's own. */
+    if (!thread || has_frame_in(thread->stack, "/dataloader.py") ||
+        has_frame_in(thread->stack, "/subprocess.py") ||
+        has_frame_in(thread->stack, "/popen_fork.py"))
+        return NULL;
+    const struct stack *stack = thread->stack;
+    bool on_a_queue = stack->block == NW_BLOCK_LOCK &&
+                      (has_frame_in(stack, "/queue.py") || has_frame_in(stack, "/queues.py"));
+    return stack->block == NW_BLOCK_INPUT || on_a_queue ? thread : NULL;
+}
+
+static bool same_call(const struct nw_op *op, uint32_t comm, const struct nw_args *args)
+{
+    return op->comm == comm && nw_call_hash(&op->args) == nw_call_hash(args);
+}
+
+bool left_a_step_midway(const struct member *sender, const struct meeting *meeting)
+{
+    struct trace *trace = process_trace(sender->process);
+    if (!trace)
+        return false;
+    g_autoptr(GPtrArray) ops = g_ptr_array_new();
+    EACH_ENTRY (struct nw_op, op, trace->sections[NW_SECTION_OPS])
+        if (op->position)
+            g_ptr_array_add(ops, op);
+    uint64_t longest[2] = {0}; /* gaps elsewhere, and at the point where it now stands */
+    bool has_been_here = false;
+    for (guint i = 1; i < ops->len; i++) {
+        const struct nw_op *last = ops->pdata[ops->len - 1];
+        const struct nw_op *before = ops->pdata[i - 1];
+        const struct nw_op *op = ops->pdata[i];
+        bool is_here = same_call(before, last->comm, &last->args) ||
+                       same_call(op, sender->entry.id, &meeting->args);
+        uint64_t left = before->entered_ns + before->host_ns;
+        longest[is_here] = MAX(longest[is_here], op->entered_ns > left ? op->entered_ns - left : 0);
+        has_been_here |= is_here;
+    }
+    trace_free(trace);
+    return has_been_here && longest[0] >= PAUSE && longest[0] / PAUSE_RATIO > longest[1];
+}

@@ -1,0 +1,105 @@
+/* What became of a process whose trace just stops, from those that could see it: its parent, its
+ * neighbours on the host, its cgroup, and this machine's /proc. */
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "model/liveness.h"
+
+/* Several heartbeats, and two samples of the cgroup. */
+#define SILENT_FOR (NW_SECOND / 2)
+#define FAR_BEHIND (3 * SILENT_FOR)
+#define KILL_NOTICED_WITHIN (3 * NW_SECOND)
+
+static void take_state(struct fate *fate, char state, int wait_status)
+{
+    if (state == 'T' || state == 't') {
+        *fate = (struct fate){FATE_STOPPED, .certain = true, .debugged = state == 't'};
+    } else if (state == 'Z' || state == 'X') {
+        fate->kind = FATE_KILLED;
+        if (WIFSIGNALED(wait_status) && !fate->signal) {
+            fate->signal = WTERMSIG(wait_status);
+            fate->certain = true;
+        }
+    } else if (fate->kind == FATE_SILENT) {
+        fate->kind = FATE_STOPPED; /* a frozen cgroup shows as sleep */
+    }
+}
+
+static bool same_fact(const struct process *a, const struct process *b, const char *key)
+{
+    return process_fact(a, key) && g_strcmp0(process_fact(a, key), process_fact(b, key)) == 0;
+}
+
+static bool hear_witness(struct process *process, const struct process *witness)
+{
+    const struct snapshot *seen = witness->snapshots[STALL_SNAPSHOT];
+    if (!seen || seen->info.taken_ns < process->info.heartbeat_ns + SILENT_FOR ||
+        witness->info.pid_namespace != process->info.pid_namespace ||
+        strcmp(witness->info.host, process->info.host) != 0 ||
+        !same_fact(process, witness, "folder"))
+        return false;
+    EACH_ENTRY (const struct nw_neighbour, neighbour, seen->neighbours) {
+        if (neighbour->pid == process->info.pid &&
+            neighbour->start_ticks == process->info.start_ticks) {
+            take_state(&process->fate, neighbour->state, neighbour->wait_status);
+            return true;
+        }
+    }
+    if (seen->info.flags & NW_SNAPSHOT_NEIGHBOURS)
+        process->fate.kind = FATE_KILLED;
+    return seen->info.flags & NW_SNAPSHOT_NEIGHBOURS;
+}
+
+static bool saw_memory_kill(const struct process *process, const struct process *witness)
+{
+    return witness->info.memory_kills > process->info.memory_kills &&
+           witness->info.memory_kill_ns - process->info.heartbeat_ns < KILL_NOTICED_WITHIN &&
+           same_fact(process, witness, "cgroup.memory");
+}
+
+static void find_fate(struct process *process, const GPtrArray *neighbours)
+{
+    const struct nw_death *death = &process->info.death;
+    struct fate *fate = &process->fate;
+    int wait_status = 0;
+    char state = state_here(process, &wait_status);
+    bool is_stopped = state == 'T' || state == 't';
+    bool lags = process->clock_aligned &&
+                process_last_seen(process) < process->world->last_seen - (int64_t)FAR_BEHIND;
+    if (process->info.ending || (process->live && !is_stopped && !lags)) {
+        *fate = (struct fate){process->info.ending ? FATE_EXITED : FATE_RUNNING,
+                              .by_parent = death->sent_by_parent};
+        return;
+    }
+    fate->kind = FATE_SILENT;
+    EACH (struct process, witness, neighbours)
+        if (!is_bystander(process) && hear_witness(process, witness))
+            break;
+    if (fate->kind == FATE_STOPPED) /* whatever ended it afterwards */
+        return;
+    if (death->signal)
+        *fate =
+            (struct fate){FATE_KILLED, death->signal, .certain = true,
+                          .by_parent = death->sent_by_parent, .memory_kill = death->memory_kill};
+    /* Once the whole job is gone, that this process is gone too says nothing. */
+    else if (state && (state != 'X' || process->world->live))
+        take_state(fate, state, wait_status);
+    if (death->signal || (fate->signal && fate->signal != SIGKILL))
+        return;
+    EACH (struct process, witness, neighbours) {
+        if (saw_memory_kill(process, witness)) {
+            fate->kind = FATE_KILLED;
+            fate->memory_kill = true;
+        }
+    }
+}
+
+void find_fates(struct world *world)
+{
+    g_autoptr(GHashTable) by_boot = new_index();
+    EACH (struct process, process, world->processes)
+        if (process->snapshots[STALL_SNAPSHOT] || process->info.memory_kill_ns)
+            index_add(by_boot, process->info.boot_id, process);
+    EACH (struct process, process, world->processes)
+        find_fate(process, index_get(by_boot, process->info.boot_id));
+}

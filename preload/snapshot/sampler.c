@@ -1,0 +1,186 @@
+#include "snapshot/sampler.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#include "base/settings.h"
+#include "base/system.h"
+#include "facts/cgroup.h"
+#include "hooks/thread_entry.h"
+#include "record/comms.h"
+#include "snapshot/activity.h"
+#include "snapshot/snapshot.h"
+#include "stacks/interrupt.h"
+#include "stacks/python.h"
+
+#define TICK (200 * NW_MILLISECOND)
+#define QUICK_TICK (5 * NW_MILLISECOND) /* for one who asks for dumps in a row */
+#define LONGEST_SAMPLE_INTERVAL (5 * NW_SECOND)
+#define CGROUP_INTERVAL NW_SECOND
+/* The ranks of one stall reach their deadlines at about the same time. One snapshot serves all. */
+#define SAME_STALL (10 * NW_SECOND)
+/* Quiet snapshots take at most one part in this many of the time. */
+#define QUIET_THRIFT 20
+
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+#define UNSHARE_DESCRIPTORS 2
+
+static struct {
+    bool running;
+    uint32_t asked;
+    uint32_t answered;
+    uint64_t deadline_ns; /* the shortest that a peer is likely to wait for this process */
+    uint64_t stall_request;
+    uint64_t dump_request;
+    uint64_t calls;
+    uint64_t silent_since;
+    uint64_t sampled_ns;
+    uint64_t quiet_due;
+    uint64_t stall_taken_ns;
+    uint64_t dumped_ns;
+    uint64_t cgroup_due;
+} sampler;
+
+static long open_request(const char *name, int flags)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", nw_settings.directory, name);
+    return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+}
+
+static bool has_changed(const char *name, uint64_t *known)
+{
+    uint64_t token = 0;
+    long fd = open_request(name, O_RDONLY);
+    if (fd < 0)
+        return false;
+    bool changed = syscall(SYS_read, fd, &token, sizeof token) == sizeof token && token != *known;
+    syscall(SYS_close, fd);
+    *known = changed ? token : *known;
+    return changed;
+}
+
+static void ask_peers(void)
+{
+    long fd = open_request(NW_STALL_REQUEST, O_WRONLY | O_CREAT);
+    if (fd < 0)
+        return;
+    sampler.stall_request = nw_mix(nw_clock(CLOCK_REALTIME), nw_self->pid);
+    syscall(SYS_write, fd, &sampler.stall_request, sizeof sampler.stall_request);
+    syscall(SYS_close, fd);
+}
+
+static void track_silence(uint64_t now)
+{
+    uint64_t calls = NW_LOAD(nw_section(NW_SECTION_OPS)->used) +
+                     NW_LOAD(nw_section(NW_SECTION_SETUP)->used) + NW_LOAD(nw_self->traffic_ns);
+    if (calls == sampler.calls && sampler.silent_since)
+        return;
+    sampler.calls = calls;
+    sampler.silent_since = now;
+    sampler.quiet_due = now + sampler.deadline_ns / 10 * 7;
+}
+
+static void sample_if_due(uint64_t now)
+{
+    uint64_t interval = sampler.deadline_ns / 8;
+    interval = interval < LONGEST_SAMPLE_INTERVAL ? interval : LONGEST_SAMPLE_INTERVAL;
+    bool afresh = sampler.sampled_ns < sampler.silent_since;
+    if (now - (afresh ? sampler.silent_since : sampler.sampled_ns) < interval)
+        return;
+    sampler.sampled_ns = now;
+    nw_sample_activity(afresh);
+}
+
+/* The culprit has no deadline, and hosts may share no folder to ask it through. Repeating this
+ * puts one inside any wait that reaches a deadline. */
+static void snapshot_if_silent(uint64_t now)
+{
+    if (now < sampler.quiet_due)
+        return;
+    uint64_t cpu = nw_clock(CLOCK_THREAD_CPUTIME_ID);
+    nw_take_snapshot(NW_SECTION_QUIET_SNAPSHOT, sampler.dump_request, false);
+    uint64_t rest = (nw_clock(CLOCK_THREAD_CPUTIME_ID) - cpu) * QUIET_THRIFT;
+    uint64_t period = sampler.deadline_ns / 10 * 7;
+    sampler.quiet_due = now + (period > rest ? period : rest);
+}
+
+static void answer_stalls(bool is_own, uint64_t now)
+{
+    bool peer_asked = has_changed(NW_STALL_REQUEST, &sampler.stall_request);
+    uint64_t span = sampler.deadline_ns / 2 < SAME_STALL ? sampler.deadline_ns / 2 : SAME_STALL;
+    if (!(is_own || peer_asked) ||
+        (sampler.stall_taken_ns && now - sampler.stall_taken_ns < span && !is_own))
+        return;
+    if (!peer_asked && now - sampler.stall_taken_ns >= span)
+        ask_peers();
+    sampler.stall_taken_ns = now;
+    nw_take_snapshot(NW_SECTION_STALL_SNAPSHOT, sampler.dump_request,
+                     is_own && nw_settings.action != NW_ACTION_WARN);
+}
+
+static void *run(void *unused)
+{
+    prctl(PR_SET_NAME, "ncclwatch-look");
+    /* With a table of its own, its descriptors can't take the job's numbers or meet its limit. */
+    syscall(SYS_close_range, 0, ~0U, UNSHARE_DESCRIPTORS);
+    for (;;) {
+        uint32_t asked = NW_LOAD(sampler.asked);
+        uint64_t now = nw_now();
+        track_silence(now);
+        answer_stalls(asked != sampler.answered, now);
+        NW_STORE(sampler.answered, asked);
+        if (has_changed(NW_DUMP_REQUEST, &sampler.dump_request)) {
+            nw_take_snapshot(NW_SECTION_DUMP_SNAPSHOT, sampler.dump_request, false);
+            sampler.dumped_ns = nw_now();
+        }
+        sample_if_due(now);
+        snapshot_if_silent(now);
+        if (now >= sampler.cgroup_due) {
+            sampler.cgroup_due = now + CGROUP_INTERVAL;
+            nw_sample_cgroup();
+        }
+        nw_sleep_while(&sampler.asked, asked, now < sampler.dumped_ns + TICK ? QUICK_TICK : TICK);
+    }
+    return unused;
+}
+
+static uint64_t shortest_deadline(void)
+{
+    uint64_t shortest = 0;
+    for (enum nw_deadline kind = NW_DEADLINE_INIT; kind <= NW_DEADLINE_P2P; kind++)
+        if (nw_settings.deadlines_ns[kind] &&
+            (!shortest || nw_settings.deadlines_ns[kind] < shortest))
+            shortest = nw_settings.deadlines_ns[kind];
+    return shortest ? shortest : NW_DEFAULT_DEADLINE;
+}
+
+int nw_sampler_start(void)
+{
+    memset(&sampler, 0, sizeof sampler);
+    sampler.deadline_ns = shortest_deadline();
+    has_changed(NW_STALL_REQUEST, &sampler.stall_request); /* those were for earlier processes */
+    has_changed(NW_DUMP_REQUEST, &sampler.dump_request);
+    nw_interrupts_forget();
+    nw_python_start();
+    nw_record_fact("unwinder", nw_native_start());
+    int error = nw_start_thread(run);
+    NW_STORE(sampler.running, !error);
+    return error;
+}
+
+void nw_sampler_note_stall(void)
+{
+    if (!NW_LOAD(sampler.running))
+        return;
+    NW_ADD(sampler.asked, 1);
+    nw_wake(&sampler.asked);
+}
+
+bool nw_sampler_is_busy(void)
+{
+    return NW_LOAD(sampler.asked) != NW_LOAD(sampler.answered);
+}

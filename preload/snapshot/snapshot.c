@@ -1,0 +1,197 @@
+#include "snapshot/snapshot.h"
+
+#include <stdio.h>
+
+#include "base/settings.h"
+#include "base/system.h"
+#include "record/recorder.h"
+#include "record/trace_file.h"
+#include "snapshot/tasks.h"
+#include "snapshot/writer.h"
+#include "stacks/interrupt.h"
+
+/* For threads that run to stop or park. With no signal, only luck catches one. */
+#define PATIENCE (700 * NW_MILLISECOND)
+#define PATIENCE_WITHOUT_SIGNAL (10 * NW_MILLISECOND)
+#define TIME_LIMIT (3 * NW_SECOND)
+#define PYTHON_ATTEMPTS 8
+
+struct capture {
+    struct nw_snapshot header;
+    bool may_interrupt;
+    uint32_t gil_holder;
+    size_t count;
+    uint32_t tids[NW_MOST_THREADS]; /* 0 once done */
+    struct nw_native_stack native;
+    struct nw_python_stack python;
+};
+
+static struct nw_thread_record identify(const struct capture *capture, uint32_t tid)
+{
+    char stat[1024];
+    char name[16];
+    nw_read_task_file(tid, "stat", stat, sizeof stat);
+    nw_stat_name(stat, name);
+    return (struct nw_thread_record){
+        .tid = tid,
+        .name = nw_write_text(name),
+        .flags = nw_thread_role(tid) | (tid == capture->gil_holder ? NW_THREAD_HOLDS_GIL : 0),
+        .state = nw_stat_field(stat, 3)[0],
+    };
+}
+
+static void finish(struct capture *capture, size_t slot, struct nw_thread_record *thread)
+{
+    thread->python = nw_write_python_stack(&capture->python);
+    nw_interrupt_release(slot);
+    thread->native = nw_write_native_stack(&capture->native);
+    if (thread->state) /* else it has ended */
+        nw_write_record(NW_RECORD_THREAD, thread, sizeof *thread);
+    capture->tids[slot] = 0;
+}
+
+static void walk_python(struct capture *capture, uint32_t tid)
+{
+    for (int attempt = 0; attempt < PYTHON_ATTEMPTS && !nw_walk_python(tid, &capture->python);
+         attempt++)
+        nw_memory_refresh();
+}
+
+static void take_stopped(struct capture *capture, size_t slot, struct nw_registers registers)
+{
+    struct nw_thread_record thread = identify(capture, capture->tids[slot]);
+    thread.state = 'R';
+    nw_walk_native(registers, &capture->native);
+    walk_python(capture, thread.tid);
+    finish(capture, slot, &thread);
+}
+
+/* It may wake at any moment, so its stack counts only if it is still in the same place after. */
+static bool take_parked(struct capture *capture, size_t slot, const struct nw_parking *parking)
+{
+    struct nw_thread_record thread = identify(capture, capture->tids[slot]);
+    struct nw_parking after;
+    nw_walk_native((struct nw_registers){parking->pc - (parking->call >= 0), parking->sp,
+                                         NW_UNKNOWN_REGISTER, NW_UNKNOWN_REGISTER},
+                   &capture->native);
+    walk_python(capture, thread.tid);
+    if (nw_read_parking(thread.tid, &after) != NW_PARKED || after.sp != parking->sp ||
+        after.pc != parking->pc || nw_interrupted_at(slot))
+        return false;
+    nw_describe_parking(parking, &thread);
+    finish(capture, slot, &thread);
+    return true;
+}
+
+static void take_without_registers(struct capture *capture, size_t slot, uint16_t flags)
+{
+    struct nw_thread_record thread = identify(capture, capture->tids[slot]);
+    thread.flags |= flags;
+    capture->native.count = 0;
+    walk_python(capture, thread.tid);
+    finish(capture, slot, &thread);
+}
+
+static bool is_runnable(uint32_t tid)
+{
+    char stat[1024];
+    nw_read_task_file(tid, "stat", stat, sizeof stat);
+    return nw_stat_field(stat, 3)[0] == 'R';
+}
+
+/* Returns false while the thread is still to be taken. */
+static bool try_thread(struct capture *capture, size_t slot, uint64_t waited_ns)
+{
+    uint32_t tid = capture->tids[slot];
+    struct nw_parking parking;
+    nw_memory_refresh();
+    enum nw_posture posture = nw_read_parking(tid, &parking);
+    const struct nw_registers *registers = nw_interrupted_at(slot);
+    if (registers) {
+        take_stopped(capture, slot, *registers);
+        return true;
+    }
+    if (posture == NW_PARKED && take_parked(capture, slot, &parking))
+        return true;
+
+    bool may_run = posture != NW_HIDDEN || is_runnable(tid);
+    bool asked = may_run && capture->may_interrupt && nw_interrupt(slot, tid);
+    if (may_run && waited_ns < (asked ? PATIENCE : PATIENCE_WITHOUT_SIGNAL))
+        return false;
+    take_without_registers(
+        capture, slot, may_run && capture->may_interrupt && !asked ? NW_THREAD_BLOCKS_SIGNALS : 0);
+    return true;
+}
+
+static void take_threads(struct capture *capture)
+{
+    for (bool pending = true; pending;) {
+        uint64_t waited_ns = nw_now() - capture->header.taken_ns;
+        pending = false;
+        for (size_t slot = 0; slot < capture->count; slot++) {
+            if (nw_now() - capture->header.taken_ns > TIME_LIMIT) {
+                capture->header.flags |= NW_SNAPSHOT_PARTIAL;
+                return;
+            }
+            pending |= capture->tids[slot] && !try_thread(capture, slot, waited_ns);
+        }
+        if (pending)
+            nw_await_interrupted(2 * NW_MILLISECOND);
+    }
+}
+
+static bool add_neighbour(const char *file_name, void *unused)
+{
+    (void)unused;
+    char stat[1024];
+    uint32_t pid = nw_pid_in_trace_name(file_name, nw_self->host);
+    if (!pid)
+        return true;
+    snprintf(stat, sizeof stat, "/proc/%u/stat", pid);
+    nw_read_file(stat, stat, sizeof stat);
+    struct nw_neighbour neighbour = {.start_ticks = nw_stat_number(stat, 22),
+                                     .pid = pid,
+                                     .wait_status = (uint16_t)nw_stat_number(stat, 52),
+                                     .state = nw_stat_field(stat, 3)[0]};
+    return !stat[0] || nw_write_record(NW_RECORD_NEIGHBOUR, &neighbour, sizeof neighbour);
+}
+
+static void fill(struct capture *capture, enum nw_section_kind section, bool process_is_doomed)
+{
+    struct nw_snapshot *header = &capture->header;
+    /* A process that is frozen or dead can't say so itself. */
+    if (section == NW_SECTION_STALL_SNAPSHOT &&
+        nw_each_name(nw_settings.directory, add_neighbour, NULL))
+        header->flags |= NW_SNAPSHOT_NEIGHBOURS;
+    capture->count = nw_list_threads(capture->tids, NW_MOST_THREADS);
+    if (capture->count > NW_MOST_THREADS) {
+        capture->count = NW_MOST_THREADS;
+        header->flags |= NW_SNAPSHOT_PARTIAL;
+    }
+    if (header->python && !nw_python_find_threads())
+        header->flags |= NW_SNAPSHOT_UNKNOWN_PYTHON;
+    capture->gil_holder = nw_python_gil_holder();
+    capture->may_interrupt =
+        section != NW_SECTION_QUIET_SNAPSHOT && nw_interrupts_begin(process_is_doomed);
+    take_threads(capture);
+    if (capture->may_interrupt)
+        nw_interrupts_end();
+    nw_write_symbols();
+    header->took_ns = nw_now() - header->taken_ns;
+}
+
+void nw_take_snapshot(enum nw_section_kind section, uint64_t request, bool process_is_doomed)
+{
+    struct capture capture = {
+        .header = {.taken_ns = nw_now(), .request = request, .python = nw_python_version()}};
+    if (!nw_memory_open())
+        return;
+    if (nw_images_open()) {
+        if (nw_writer_open(section)) {
+            fill(&capture, section, process_is_doomed);
+            nw_writer_close(&capture.header);
+        }
+        nw_images_close();
+    }
+    nw_memory_close();
+}

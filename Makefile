@@ -16,7 +16,7 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 SHIM_OBJECTS := $(call objects,$(wildcard preload/*.c preload/*/*.c preload/*/*.S))
 ANALYZER_OBJECTS := $(call objects,$(wildcard analyzer/*/*.c))
 
-ANALYZER_PACKAGES := glib-2.0 json-c libdw
+ANALYZER_PACKAGES := glib-2.0 json-c libdw libarchive
 package_flags = $(or $(shell $(PKG_CONFIG) $(1) $(2)),$(if $(shell $(PKG_CONFIG) --exists $(2) \
     && echo found),,$(error missing: $(2). `scripts/install-deps build` installs them)))
 ANALYZER_FLAGS = -Ianalyzer \

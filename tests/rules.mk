@@ -58,8 +58,13 @@ $(BUILD)/tests/unit/analyzer_%: $(BUILD)/obj/tests/unit/analyzer_%.o $(ANALYZER_
 	mkdir -p $(@D) && $(CC) $(CFLAGS) -o $@ $^ -lcmocka $(ANALYZER_LIBS)
 .SECONDARY:
 
-.PHONY: test-programs demo test test-gpu lint format
-test-programs: all $(JOB) $(JOB).so $(JOB)-other.so $(PROBE) $(UNITS)
+GENERATE := $(BUILD)/tests/generate
+$(BUILD)/obj/tests/campaign/%.o: PART_FLAGS = $(SHIM_FLAGS)
+$(GENERATE): $(call objects,$(wildcard tests/campaign/*.c)) $(SHIM_ARCHIVE)
+	mkdir -p $(@D) && $(CC) $(CFLAGS) -o $@ $^ $(SHIM_LIBS)
+
+.PHONY: test-programs demo test test-full bench fuzz test-gpu lint format
+test-programs: all $(JOB) $(JOB).so $(JOB)-other.so $(PROBE) $(UNITS) $(GENERATE)
 
 # These call make again, since the flags depend on the packages that they have just installed.
 REMAKE = $(MAKE) --no-print-directory -s -j$$(nproc)
@@ -74,6 +79,31 @@ test:
 	@scripts/install-deps test
 	@$(REMAKE) test-programs
 	@$(BUILD)/venv/bin/pytest -q -n 3 $(TESTS)
+
+test-full: test
+	@$(BUILD)/venv/bin/python tests/campaign/campaign.py 10000 1000000
+	@$(MAKE) --no-print-directory fuzz
+
+bench:
+	@scripts/install-deps bench
+	@$(REMAKE) test-programs
+	@for script in $(or $(BENCH),$(basename $(notdir $(wildcard tests/bench/*.py)))); do \
+	    $(BUILD)/venv/bin/python tests/bench/$$script.py || exit; done
+
+FUZZ := $(BUILD)/fuzz
+FUZZ_SECONDS ?= 1200
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+fuzz:
+	@scripts/install-deps fuzz
+	@$(REMAKE) $(GENERATE)
+	@$(REMAKE) BUILD=$(FUZZ) CC=clang CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $(FUZZ)/fuzz_inputs
+	@python3 tests/fuzz/seed.py $(FUZZ)/corpus
+	cd $(FUZZ) && G_SLICE=always-malloc ./fuzz_inputs -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+	    -rss_limit_mb=8192 -print_final_stats=1 corpus
+
+$(BUILD)/obj/tests/fuzz/%.o: PART_FLAGS = $(ANALYZER_FLAGS)
+$(BUILD)/fuzz_inputs: $(BUILD)/obj/tests/fuzz/fuzz_inputs.o $(ANALYZER_OBJECTS)
+	$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(ANALYZER_LIBS)
 
 # Uses this machine's CUDA toolkit, and its own Python: that needs pytest, PyTorch, CuPy and JAX.
 GPU_PYTHON ?= python3

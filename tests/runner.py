@@ -6,9 +6,12 @@ import os
 import re
 import resource
 import signal
+import struct
 import subprocess
 import time
 from pathlib import Path
+
+from tracefile import DUMP_SNAPSHOT, TraceFile
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / os.environ.get("BUILD", "build")
@@ -109,7 +112,7 @@ class Job:
             self.ranks.append(process)
 
     def _environment(self, rank, size, gpu, shim):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("NCCL")}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL", "PYTEST"))}
         variables = {**inherited, "RANK": rank, "WORLD_SIZE": size, "JOB_DIR": self.folder}
         variables["LD_PRELOAD"] = SHIM if shim else None
         variables["LD_LIBRARY_PATH"] = BUILD / "sim"
@@ -194,3 +197,16 @@ class Job:
 
     def trace_of(self, rank):
         return max(self.traces.glob(f"*-{self.ranks[rank].pid}-*"))
+
+    def await_dump(self, token):
+        """As `ncclwatch dump` does, for rank 0. Returns the seconds that the snapshot took."""
+        with open(os.open(self.traces / ".dump-request", os.O_RDWR | os.O_CREAT), "r+b") as request:
+            request.write(struct.pack("Q", token))
+        with self.trace_of(0).open("rb") as file:
+            offset = TraceFile(file.read(2048)).offset(DUMP_SNAPSHOT)
+
+            def header():
+                return struct.unpack("4Q", os.pread(file.fileno(), 32, offset))
+
+            self.await_condition(lambda: header()[3] == token, "the snapshot", pause=0.002)
+            return header()[2] / 1e9

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "commands/commands.h"
+#include "common/progress.h"
 #include "diagnose/phrases.h"
 #include "diagnose/stacks.h"
 #include "diagnose/stalls.h"
@@ -32,14 +33,17 @@ static struct model *read_folder(const char *folder)
 {
     struct model *model = model_new();
     g_autoptr(GPtrArray) skipped = g_ptr_array_new_with_free_func(g_free);
-    visit_traces(folder, model_add, model, skipped);
+    struct inputs inputs = {model_add, model, .skipped = skipped};
+    visit_traces(&inputs, folder);
+    g_free(inputs.refusal);
     model_link(model);
+    clear_progress();
     return model;
 }
 
 static bool can_answer(const struct process *process)
 {
-    return process->live && !is_bystander(process);
+    return process->live && !is_bystander(process) && !process->origin->member;
 }
 
 static bool has_answered(const struct process *process, uint64_t token)
@@ -69,9 +73,9 @@ static bool ask(const struct model *model, const char *folder, uint64_t token)
 {
     g_autoptr(GHashTable) asked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     EACH (struct process, process, model->processes) {
-        g_autofree char *own = g_path_get_dirname(process->path);
+        g_autofree char *own = g_path_get_dirname(process->origin->path);
         if (can_answer(process) && g_hash_table_add(asked, g_strdup(own)) &&
-            !write_request(own, process->path, token))
+            !write_request(own, process->origin->path, token))
             return false;
     }
     if (!g_hash_table_size(asked))

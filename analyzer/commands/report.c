@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "commands/commands.h"
+#include "common/progress.h"
 #include "diagnose/diagnose.h"
 #include "ncclwatch/version.h"
 #include "read/inputs.h"
@@ -13,14 +14,16 @@
 #define SKIPPED_SHOWN 20
 
 static const char usage[] =
-    "Usage: ncclwatch-report [--format text|json] [-o FILE] [--stacks] PATH...\n"
+    "Usage: ncclwatch-report [OPTION...] PATH...\n"
     "\n"
     "Reads the traces of a job that ran with LD_PRELOAD=libncclwatch.so, and says which rank is\n"
-    "at fault, why, and what to do. A PATH is a folder or a single trace. The job may still be\n"
-    "running.\n"
+    "at fault, why, and what to do. A PATH is a folder, a single trace, or a .tar.gz or .zip. The\n"
+    "job may still be running.\n"
     "\n"
     "  -f, --format FORMAT  text (the default) or json\n"
     "  -o, --output FILE    write the report there, not on standard output\n"
+    "  -l, --list           list the jobs in these traces\n"
+    "  -w, --world JOB      report on this one: its id, or its label or a part of that\n"
     "  -s, --stacks         show every thread and frame in the text report\n"
     "  -h, --help           show this\n"
     "  -V, --version        show the version\n"
@@ -30,16 +33,20 @@ static const char usage[] =
     "\n"
     "Examples:\n"
     "  ncclwatch-report traces/\n"
+    "  ncclwatch-report --world test_all_reduce artifact.zip\n"
     "  ncclwatch-report --format json -o report.json node-a/traces node-b/traces\n";
 
 static const struct format {
     const char *name;
     void (*render)(const struct report *, GString *);
-} formats[] = {{"text", render_text}, {"json", render_json}};
+    void (*list)(const GPtrArray *, const struct report *, GString *);
+} formats[] = {{"text", render_text, render_list_text}, {"json", render_json, render_list_json}};
 
 struct options {
     const struct format *format;
     const char *output;
+    const char *world;
+    bool lists;
     bool all_stacks;
 };
 
@@ -56,14 +63,19 @@ static struct options parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
         {"format", required_argument, NULL, 'f'}, {"output", required_argument, NULL, 'o'},
-        {"stacks", no_argument, NULL, 's'},       {"help", no_argument, NULL, 'h'},
+        {"stacks", no_argument, NULL, 's'},       {"list", no_argument, NULL, 'l'},
+        {"world", required_argument, NULL, 'w'},  {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},      {0}};
     struct options options = {.format = &formats[0]};
-    for (int option; (option = getopt_long(argc, argv, "f:o:shV", known, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, "f:o:lw:shV", known, NULL)) != -1;) {
         if (option == 'f') {
             options.format = find_format(optarg);
         } else if (option == 'o') {
             options.output = optarg;
+        } else if (option == 'w') {
+            options.world = optarg;
+        } else if (option == 'l') {
+            options.lists = true;
         } else if (option == 's') {
             options.all_stacks = true;
         } else if (option == 'h' || option == 'V') {
@@ -115,23 +127,57 @@ static bool write_out(const GString *text, const char *path)
     return written;
 }
 
+/* Of several jobs with one label, as after restarts, the usual one is taken. */
+static struct report *choose(const GPtrArray *reports, const char *name)
+{
+    if (!name)
+        return most_urgent(reports);
+    g_autoptr(GPtrArray) found = reports_named(reports, name);
+    struct report *chosen = most_urgent(found);
+    bool is_ambiguous = false;
+    EACH (struct report, report, found)
+        is_ambiguous |= report != chosen &&
+                        (!chosen->world->label || report->world->label != chosen->world->label);
+    if (chosen && !is_ambiguous)
+        return chosen;
+    complain("%s matches \"%s\"; --list shows them", chosen ? "more than one job" : "no job", name);
+    return NULL;
+}
+
+static void render(const GPtrArray *reports, struct report *report, struct options options,
+                   GString *text)
+{
+    if (options.lists) {
+        g_autoptr(GPtrArray) jobs = g_ptr_array_new();
+        EACH (struct report, each, reports)
+            if (each == report || is_a_job(each))
+                g_ptr_array_add(jobs, each);
+        options.format->list(jobs, report, text);
+        return;
+    }
+    finish_report(report, reports);
+    options.format->render(report, text);
+    if (options.format->render == render_text)
+        render_stacks(report, options.all_stacks, text);
+}
+
 static enum status report_on(struct model *model, const GPtrArray *skipped, struct options options)
 {
     model_link(model);
-    struct report *report = diagnose(model);
+    g_autoptr(GPtrArray) reports = diagnose_worlds(model);
+    struct report *report = choose(reports, options.world);
+    if (!report)
+        return STATUS_USAGE;
     if (skipped->len)
         say(report->gaps, "%u unreadable %s skipped, first %s", skipped->len,
             skipped->len == 1 ? "file was" : "files were", (const char *)skipped->pdata[0]);
     g_autoptr(GString) text = g_string_new("");
-    options.format->render(report, text);
-    if (options.format->render == render_text)
-        render_stacks(report, options.all_stacks, text);
-    enum status status = report->verdict <= VERDICT_WAITING        ? STATUS_OK
-                         : report->verdict == VERDICT_INCONCLUSIVE ? STATUS_INCONCLUSIVE
-                                                                   : STATUS_FAULT;
-    report_free(report);
+    render(reports, report, options, text);
+    clear_progress();
     if (write_out(text, options.output))
-        return status;
+        return options.lists || report->verdict <= VERDICT_WAITING ? STATUS_OK
+               : report->verdict == VERDICT_INCONCLUSIVE           ? STATUS_INCONCLUSIVE
+                                                                   : STATUS_FAULT;
     if (options.output)
         fputs(text->str, stdout); /* so that the report is not lost */
     return STATUS_USAGE;
@@ -142,15 +188,20 @@ int report_command(int argc, char **argv)
     struct options options = parse_options(argc, argv);
     struct model *model = model_new();
     g_autoptr(GPtrArray) skipped = g_ptr_array_new_with_free_func(g_free);
+    struct inputs inputs = {model_add, model, .skipped = skipped};
     for (int i = optind; i < argc; i++)
-        visit_traces(argv[i], model_add, model, skipped);
+        visit_traces(&inputs, argv[i]);
     name_skipped(skipped);
 
     enum status status = STATUS_USAGE;
-    if (model->processes->len)
+    if (inputs.refusal)
+        complain("refused %s. If you trust it, unpack its traces and name their folder.",
+                 inputs.refusal);
+    else if (model->processes->len)
         status = report_on(model, skipped, options);
     else
         explain_no_traces(argc - optind > 1 ? "any of these paths" : argv[optind]);
+    g_free(inputs.refusal);
     model_free(model);
     return (int)status;
 }

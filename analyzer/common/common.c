@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/progress.h"
+
 #define RANGES_WIDTH 40
 
 void make_plain(char *text)
@@ -121,5 +123,6 @@ void complain(const char *format, ...)
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     make_plain(text);
+    clear_progress();
     fprintf(stderr, "%s: %s\n", g_get_prgname(), text);
 }

@@ -58,7 +58,8 @@ static bool is_gone(const struct wait_graph *graph, const struct meeting *meetin
 
 static bool came_late(const struct meeting *meeting, const struct member *peer, uint64_t came_ns)
 {
-    return came_ns && meeting->stall.gravity >= STALLED && peer->process->clock_aligned &&
+    return came_ns && meeting->stall.gravity >= STALLED && meeting->stall.aligned &&
+           peer->process->clock_aligned &&
            world_time(peer->process, came_ns) - slack_for(meeting, peer->process) >
                meeting->stall.left_at;
 }

@@ -97,7 +97,7 @@ static bool same_call(const struct nw_op *op, uint32_t comm, const struct nw_arg
 
 bool left_a_step_midway(const struct member *sender, const struct meeting *meeting)
 {
-    struct trace *trace = process_trace(sender->process);
+    struct trace *trace = origin_read(sender->process->origin);
     if (!trace)
         return false;
     g_autoptr(GPtrArray) ops = g_ptr_array_new();

@@ -65,6 +65,7 @@ void keep_first_to_go(struct finding *finding)
             (!first || gone_by(culprit->process) < gone_by(first)))
             first = culprit->process;
 
+    g_assert(first);
     guint kept = 0;
     EACH_ENTRY (const struct culprit, culprit, culprits) {
         const struct process *process = culprit->process;

@@ -1,10 +1,9 @@
-/* Runs the rules, gives the verdict, and picks the world to report on. */
+/* Runs the rules on one world, and gives the verdict. */
 #include "diagnose/diagnose.h"
 
 #include "diagnose/conduct.h"
 #include "diagnose/coverage.h"
 #include "diagnose/rules.h"
-#include "diagnose/stacks.h"
 
 /* A wait that is worth mentioning before its deadline. */
 #define NOTABLE_WAIT (10 * NW_SECOND)
@@ -14,8 +13,8 @@ static void (*const rules[])(struct report *, struct wait_graph *) = {
     rule_resource_limit,  rule_interface_filter, rule_name_resolution, rule_failed_connect,
     rule_launcher_layout, rule_first_error,      rule_peer_wait,       rule_connection_reset,
     rule_rank_gone,       rule_rank_absent,      rule_gpu_blocked,     rule_deadlock,
-    rule_untraced,        rule_all_arrived,      rule_gpu_stall,       rule_teardown,
-    rule_first_death,     rule_disagreement,     rule_fabric,
+    set_aside_untraced,   rule_all_arrived,      rule_untraced,        rule_gpu_stall,
+    rule_teardown,        rule_first_death,      rule_disagreement,    rule_fabric,
 };
 
 /* The longest wait in the world, whether or not it is a stall. */
@@ -171,8 +170,23 @@ static int by_rank(const void *a, const void *b)
 {
     const struct culprit *first = a;
     const struct culprit *second = b;
-    return first->rank != second->rank ? ORDER((unsigned)first->rank, (unsigned)second->rank)
-                                       : ORDER(first->comm_rank, second->comm_rank);
+    if (first->rank != second->rank)
+        return ORDER((unsigned)first->rank, (unsigned)second->rank);
+    return first->comm_rank != second->comm_rank ? ORDER(first->comm_rank, second->comm_rank)
+                                                 : ORDER(first->pid, second->pid);
+}
+
+static void tidy_culprits(GArray *culprits)
+{
+    guint kept = 0;
+    g_array_sort(culprits, by_rank);
+    EACH_ENTRY (const struct culprit, culprit, culprits) {
+        const struct culprit *last =
+            kept ? &g_array_index(culprits, struct culprit, kept - 1) : NULL;
+        if (!last || by_rank(last, culprit) != 0 || last->process != culprit->process)
+            g_array_index(culprits, struct culprit, kept++) = *culprit;
+    }
+    g_array_set_size(culprits, kept);
 }
 
 static int faults_first(const void *a, const void *b)
@@ -192,7 +206,7 @@ static void tidy_findings(struct report *report)
 {
     GPtrArray *findings = report->findings;
     for (guint i = findings->len; i-- > 0;) {
-        g_array_sort(((struct finding *)findings->pdata[i])->culprits, by_rank);
+        tidy_culprits(((struct finding *)findings->pdata[i])->culprits);
         for (guint earlier = 0; earlier < i; earlier++) {
             if (says_the_same(findings->pdata[earlier], findings->pdata[i])) {
                 g_ptr_array_remove_index(findings, i);
@@ -205,7 +219,7 @@ static void tidy_findings(struct report *report)
         report->verdict = VERDICT_WAITING;
 }
 
-static struct report *diagnose_world(const struct world *world)
+struct report *diagnose_world(const struct world *world)
 {
     struct report *report = report_new(world);
     struct timeline timeline = world_timeline(world);
@@ -227,48 +241,4 @@ static struct report *diagnose_world(const struct world *world)
     if (!report->findings->len)
         judge_faultless(report);
     return report;
-}
-
-static int urgency(const struct report *report)
-{
-    if (report->findings->len && report->stalled_ns && report->world->live)
-        return report->verdict == VERDICT_WAITING ? 3 : 4;
-    if (report->findings->len)
-        return 2;
-    return report->world->ranks->len ? 1 : 0;
-}
-
-static bool is_more_urgent(const struct report *a, const struct report *b)
-{
-    return urgency(a) != urgency(b) ? urgency(a) > urgency(b) : a->failed_at >= b->failed_at;
-}
-
-struct report *diagnose(const struct model *model)
-{
-    struct report *chosen = NULL;
-    const struct world *latest = NULL;
-    enum verdict latest_verdict = VERDICT_HEALTHY;
-    EACH (struct world, world, model->worlds) {
-        struct report *report = diagnose_world(world);
-        if (world->ranks->len && (!latest || world->last_seen > latest->last_seen)) {
-            latest = world;
-            latest_verdict = report->verdict;
-        }
-        struct report *loser = report;
-        if (!chosen || is_more_urgent(report, chosen)) {
-            loser = chosen;
-            chosen = report;
-        }
-        if (loser)
-            report_free(loser);
-    }
-    g_assert(chosen);
-    if (chosen->verdict != VERDICT_HEALTHY)
-        gather_stacks(chosen, chosen->as_of);
-    chosen->other_worlds = model->worlds->len - 1;
-    /* Someone who has fixed the job and run it again must not take this for the new run. */
-    if (latest && latest != chosen->world && !chosen->world->live)
-        say(chosen->notes, "This is an earlier job. The latest in these traces is %s.",
-            verdict_name(latest_verdict));
-    return chosen;
 }

@@ -3,8 +3,21 @@
 
 #include "diagnose/report.h"
 
-/* Reports on the world that is stalled now, else the one that failed last, else the latest.
- * The model must have at least one process. */
-struct report *diagnose(const struct model *model);
+struct report *diagnose_world(const struct world *world);
+
+/* A report for each world, oldest first. The array owns them. */
+GPtrArray *diagnose_worlds(const struct model *model);
+
+/* The one that is stalled now, else the one that failed last, else the latest. */
+struct report *most_urgent(const GPtrArray *reports);
+
+/* Those with this id or label; failing that, with the start of an id or a part of a label. */
+GPtrArray *reports_named(const GPtrArray *reports, const char *name);
+
+/* False for a stray process that met nobody and shows no fault, such as a test runner. */
+bool is_a_job(const struct report *report);
+
+/* Adds what only the report that is shown needs: its stacks, and the other jobs. */
+void finish_report(struct report *chosen, const GPtrArray *reports);
 
 #endif

@@ -22,13 +22,7 @@ static void join(struct wait_graph *graph, GPtrArray *of_comm, struct member *me
 {
     struct node *node = meeting_for(graph, of_comm, wanted);
     struct meeting *meeting = node->meeting;
-    struct stall *worst = &meeting->stall;
-    const struct stall *mine = &wanted.stall;
-    worst->gravity = MAX(worst->gravity, mine->gravity);
-    worst->waited_ns = MAX(worst->waited_ns, mine->waited_ns);
-    worst->since = MIN(worst->since, mine->since);
-    worst->failed_at = MIN(worst->failed_at, mine->failed_at);
-    worst->left_at = MIN(worst->left_at, mine->left_at);
+    meeting->stall = worst_stall(meeting->stall, wanted.stall);
     meeting->reached_by_a_stream |= wanted.reached_by_a_stream;
     meeting->sketchy |= wanted.sketchy;
     if (!meeting->args.call || wanted.first < meeting->first) {

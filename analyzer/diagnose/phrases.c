@@ -89,6 +89,13 @@ struct nw_words name_process(const struct process *process)
     return name_processes(just_it);
 }
 
+struct nw_words name_time(int64_t time, const char *format)
+{
+    g_autoptr(GDateTime) moment = g_date_time_new_from_unix_utc(time / (int64_t)NW_SECOND);
+    g_autofree char *text = moment ? g_date_time_format(moment, format) : NULL;
+    return words("%s", text ? text : "?");
+}
+
 struct nw_words name_bytes(uint64_t bytes)
 {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};

@@ -18,6 +18,9 @@ struct nw_words name_comm(const struct comm *comm);
 /* "call #5", "receive #2" */
 struct nw_words name_position(enum nw_lane_kind kind, uint64_t position);
 
+/* A time of the world's, in UTC. */
+struct nw_words name_time(int64_t time, const char *format);
+
 /* "9.2 MiB" */
 struct nw_words name_bytes(uint64_t bytes);
 

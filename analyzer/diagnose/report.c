@@ -41,6 +41,7 @@ static void finding_free(void *data)
     g_free(finding->place);
     g_ptr_array_unref(finding->suspect_hosts);
     g_array_unref(finding->culprits);
+    g_array_unref(finding->chain);
     g_ptr_array_unref(finding->evidence);
     g_ptr_array_unref(finding->fix);
     g_ptr_array_unref(finding->ruled_out);
@@ -65,6 +66,7 @@ struct report *report_new(const struct world *world)
     struct report *report = g_new0(struct report, 1);
     report->world = world;
     report->findings = g_ptr_array_new_with_free_func(finding_free);
+    report->others = g_ptr_array_new();
     report->stacks = g_ptr_array_new_with_free_func(stack_group_free);
     report->whereabouts = g_ptr_array_new_with_free_func(g_free);
     report->notes = g_ptr_array_new_with_free_func(g_free);
@@ -76,6 +78,7 @@ void report_free(struct report *report)
 {
     g_free(report->summary);
     g_ptr_array_unref(report->findings);
+    g_ptr_array_unref(report->others);
     g_ptr_array_unref(report->stacks);
     g_ptr_array_unref(report->whereabouts);
     g_ptr_array_unref(report->notes);
@@ -92,6 +95,7 @@ struct finding *add_finding(struct report *report, enum cause cause, enum confid
         .confidence = confidence,
         .comm = comm,
         .culprits = g_array_new(false, false, sizeof(struct culprit)),
+        .chain = g_array_new(false, false, sizeof(struct link)),
         .suspect_hosts = g_ptr_array_new_with_free_func(g_free),
         .evidence = g_ptr_array_new_with_free_func(g_free),
         .fix = g_ptr_array_new_with_free_func(g_free),
@@ -148,9 +152,9 @@ void blame(struct finding *finding, const struct rank *rank)
 void blame_process(struct finding *finding, const struct process *process)
 {
     struct culprit culprit = {UNKNOWN_RANK, UNKNOWN_RANK, process, process->info.pid};
-    EACH_ENTRY (const struct culprit, known, finding->culprits)
-        if (known->process == process)
-            return;
+    guint count = finding->culprits->len;
+    if (count && g_array_index(finding->culprits, struct culprit, count - 1).process == process)
+        return;
     if (process->ranks->len == 1)
         blame(finding, process->ranks->pdata[0]);
     else
@@ -163,9 +167,9 @@ void blame_members(struct finding *finding, const GPtrArray *members)
         blame(finding, member->rank);
 }
 
-void blame_untraced(struct finding *finding, int rank, int comm_rank)
+void blame_untraced(struct finding *finding, int rank)
 {
-    struct culprit culprit = {rank, comm_rank, NULL, 0};
+    struct culprit culprit = {rank, UNKNOWN_RANK, NULL, 0};
     g_array_append_val(finding->culprits, culprit);
 }
 

@@ -64,13 +64,22 @@ struct culprit {
     unsigned pid;
 };
 
+/* One step of a chain of waits. */
+struct link {
+    const struct rank *waiter;
+    const struct rank *awaited;
+    const struct comm *comm;
+    struct nw_args call;
+};
+
 struct finding {
     enum cause cause;
     enum confidence confidence;
     char *summary;
     const struct comm *comm;
     GArray *culprits;
-    char *place; /* what is at fault, where no process is */
+    GArray *chain; /* from the furthest victim to the culprit; for a deadlock, the cycle */
+    char *place;   /* what is at fault, where no process is */
     GPtrArray *suspect_hosts;
     GPtrArray *evidence; /* these three hold sentences, the most useful first */
     GPtrArray *fix;
@@ -82,12 +91,13 @@ struct stack_group {
     const struct thread *example;
     GPtrArray *processes;
     guint thread_count;
+    bool is_leading; /* they do their ranks' work */
     bool has_culprit;
 };
 
 struct report {
     const struct world *world;
-    guint other_worlds;
+    GPtrArray *others; /* the other jobs' reports */
     enum verdict verdict;
     char *summary;       /* where there is no finding */
     uint64_t stalled_ns; /* the longest wait */
@@ -132,6 +142,6 @@ void doubt(struct finding *finding, enum confidence at_most);
 void blame(struct finding *finding, const struct rank *rank);
 void blame_process(struct finding *finding, const struct process *process);
 void blame_members(struct finding *finding, const GPtrArray *members);
-void blame_untraced(struct finding *finding, int rank, int comm_rank);
+void blame_untraced(struct finding *finding, int rank);
 
 #endif

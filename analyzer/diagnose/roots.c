@@ -60,8 +60,42 @@ struct finding *blame_roots(struct report *report, const struct wait_graph *grap
     return finding;
 }
 
+void add_link(struct finding *finding, const struct rank *waiter, const struct meeting *meeting,
+              const struct rank *awaited)
+{
+    struct link link = {waiter, awaited, meeting->comm, meeting->args};
+    g_array_append_val(finding->chain, link);
+}
+
+/* The shortest way to the root from the victim that is furthest from it. */
+static void trace_chain(struct finding *finding, struct node *root)
+{
+    g_autoptr(GHashTable) towards_root = g_hash_table_new(NULL, NULL);
+    GQueue queue = G_QUEUE_INIT;
+    struct node *furthest = NULL;
+    for (struct node *node = root; node; node = g_queue_pop_head(&queue)) {
+        furthest = node->kind == NODE_MEETING ? node : furthest;
+        EACH (struct node, waiting, node->awaited_by) {
+            if (waiting->explained || !waiting->awaits->len ||
+                g_hash_table_contains(towards_root, waiting))
+                continue;
+            g_hash_table_insert(towards_root, waiting, node);
+            g_queue_push_tail(&queue, waiting);
+        }
+    }
+    const struct rank *waiter =
+        furthest ? ((struct member *)furthest->meeting->waiters->pdata[0])->rank : NULL;
+    for (struct node *node = furthest, *next; (next = g_hash_table_lookup(towards_root, node));
+         node = next) {
+        if (node->kind == NODE_MEETING)
+            add_link(finding, waiter, node->meeting, next->rank);
+        waiter = next->rank ? next->rank : waiter;
+    }
+}
+
 static void say_who_else_waits(struct finding *finding, const struct roots *roots)
 {
+    trace_chain(finding, roots->nodes->pdata[0]);
     g_autoptr(GHashTable) victims = g_hash_table_new(NULL, NULL);
     EACH (struct node, node, roots->nodes)
         explain(node, victims);

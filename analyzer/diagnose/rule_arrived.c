@@ -99,31 +99,50 @@ static void describe_setup(struct finding *finding, const struct meeting *meetin
     say(finding->ruled_out, "a missing rank");
 }
 
+/* A rank that has started a graph may not have got to this call within it. */
 static bool any_is_in_a_graph(const struct meeting *meeting)
 {
-    EACH (struct member, waiter, meeting->waiters)
-        if (member_lane(waiter, meeting->kind, meeting->peer)->front.call == NW_ID_cuGraphLaunch)
+    const GPtrArray *parties =
+        meeting->kind == NW_LANE_COLLECTIVE ? meeting->comm->members : meeting->waiters;
+    EACH (struct member, party, parties) {
+        const struct lane *lane = member_lane(party, meeting->kind, meeting->peer);
+        if (lane->front.call == NW_ID_cuGraphLaunch && lane->completed < meeting->need)
             return true;
+    }
     return false;
+}
+
+/* One broken path stalls many calls. Nearest to it is one whose ranks are in no other call, and
+ * then the one that stalled first. */
+static int nearest_first(const void *a, const void *b)
+{
+    const struct node *first = *(struct node *const *)a;
+    const struct node *second = *(struct node *const *)b;
+    if (!first->may_await->len != !second->may_await->len)
+        return ORDER(first->may_await->len, second->may_await->len);
+    bool first_is_pair = first->meeting->kind >= NW_LANE_SEND;
+    bool second_is_pair = second->meeting->kind >= NW_LANE_SEND;
+    if (first->may_await->len &&
+        first_is_pair != second_is_pair) /* half of a group, perhaps done */
+        return ORDER(first_is_pair, second_is_pair);
+    return ORDER(first->meeting->stall.since, second->meeting->stall.since);
 }
 
 void rule_all_arrived(struct report *report, struct wait_graph *graph)
 {
-    /* One broken path stalls many calls. The one that stalled first is nearest to it. */
-    const struct meeting *meeting = NULL;
-    guint stuck = 0;
-    EACH (struct node, node, graph->reached) {
-        if (node->kind != NODE_MEETING || !is_open_root(node))
-            continue;
-        stuck++;
-        if (!meeting || node->meeting->stall.since < meeting->stall.since)
-            meeting = node->meeting;
-    }
-    if (!meeting)
-        return;
+    g_autoptr(GPtrArray) open = g_ptr_array_new();
     EACH (struct node, node, graph->reached)
         if (node->kind == NODE_MEETING && is_open_root(node))
-            explain(node, NULL);
+            g_ptr_array_add(open, node);
+    if (!open->len)
+        return;
+    g_ptr_array_sort(open, nearest_first);
+    const struct meeting *meeting = ((const struct node *)open->pdata[0])->meeting;
+    guint stuck = 0;
+    EACH (struct node, node, open) {
+        stuck += !node->explained;
+        explain(node, NULL);
+    }
 
     struct finding *finding =
         add_finding(report, CAUSE_UNKNOWN, meeting->sketchy ? POSSIBLE : LIKELY, meeting->comm);

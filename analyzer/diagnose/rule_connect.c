@@ -209,7 +209,7 @@ static void describe_no_listener(struct finding *finding, const struct attempt *
     say(finding->evidence, "No traced process listens on that port");
     if (is_store_client(attempt->dial) && attempt->dialler->launcher_rank > 0 &&
         !world_rank(world, 0)) {
-        blame_untraced(finding, 0, UNKNOWN_RANK);
+        blame_untraced(finding, 0);
         say(finding->fix, "Rank 0 hosts the store. Check that it was started, and read its log.");
     } else {
         say(finding->fix,

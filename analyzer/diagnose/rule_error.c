@@ -141,6 +141,25 @@ static bool comes_before(const struct error *a, const struct error *b)
     return is_remote_error(a) != is_remote_error(b) ? is_remote_error(b) : a->time < b->time;
 }
 
+/* An error ends the job, and so explains every wait, except for a rank that is well and that others
+ * had been waiting for since before. */
+static void explain_all_but_earlier_faults(struct wait_graph *graph, int64_t time)
+{
+    EACH (struct node, node, graph->nodes) {
+        struct error own;
+        const struct stall *wait = node->via ? &node->via->meeting->stall : NULL;
+        bool is_separate = (node->kind == NODE_HOST || node->kind == NODE_GPU) && wait &&
+                           wait->aligned && wait->since < time - (int64_t)NW_SECOND &&
+                           !first_error_of(node->rank->process, &own);
+        if (!node->awaits->len && !is_separate)
+            explain(node, NULL);
+    }
+    EACH (struct node, node, graph->nodes)
+        if (node->awaits->len && node->rank &&
+            first_error_of(node->rank->process, &(struct error){0}))
+            explain(node, NULL);
+}
+
 void rule_first_error(struct report *report, struct wait_graph *graph)
 {
     g_autoptr(GArray) errors = g_array_new(false, false, sizeof(struct error));
@@ -161,7 +180,7 @@ void rule_first_error(struct report *report, struct wait_graph *graph)
     g_autoptr(GPtrArray) leavers = g_ptr_array_new();
     report->verdict = VERDICT_FAILED;
     report->failed_at = first->time;
-    explain_everything(graph);
+    explain_all_but_earlier_faults(graph, first->time);
     find_leavers(first, leavers);
     if (leavers->len) {
         describe_leavers(finding, first, leavers);

@@ -132,7 +132,7 @@ static void describe_untraced(struct finding *finding, const struct world *world
 {
     for (int number = 0; number < world->ranks_expected; number++)
         if (world->ranks_expected > (int)world->ranks->len && !world_rank(world, number))
-            blame_untraced(finding, number, UNKNOWN_RANK);
+            blame_untraced(finding, number);
     bool named = finding->culprits->len;
     struct nw_words who = named ? name_culprits(finding->culprits)
                                 : words("another %s", world->ranks->len ? "rank" : "node");

@@ -1,32 +1,34 @@
 /* Every traced rank has arrived, so the suspects are the ranks that have no trace. */
 #include "diagnose/rules.h"
 
-static void blame_missing(struct finding *finding, const struct meeting *meeting,
-                          const struct world *world)
+struct suspects {
+    GArray *culprits;
+    GHashTable *numbers;
+    const struct meeting *first;
+};
+
+static void add_suspects(struct suspects *suspects, const struct meeting *meeting,
+                         const struct world *world)
 {
-    bool numbered = comm_has_job_ranks(meeting->comm, world);
-    bool one_peer = meeting->kind >= NW_LANE_SEND;
-    for (int rank = 0; rank < meeting->comm->size; rank++)
-        if ((!one_peer || rank == meeting->peer) && !comm_member(meeting->comm, rank))
-            blame_untraced(finding, numbered ? rank : UNKNOWN_RANK, rank);
+    g_autoptr(GArray) missing = untraced_members(meeting->comm, world);
+    suspects->first = suspects->first ? suspects->first : meeting;
+    EACH_ENTRY (const struct untraced, member, missing) {
+        struct culprit culprit = {member->number, member->comm_rank, NULL, 0};
+        bool is_awaited = meeting->kind < NW_LANE_SEND || member->comm_rank == meeting->peer;
+        if (meeting->comm != suspects->first->comm)
+            culprit.comm_rank = UNKNOWN_RANK;
+        if (is_awaited && (member->number >= 0 ? g_hash_table_add(suspects->numbers,
+                                                                  GINT_TO_POINTER(member->number))
+                                               : meeting == suspects->first))
+            g_array_append_val(suspects->culprits, culprit);
+    }
 }
 
-static struct finding *untraced(struct report *report, const struct wait_graph *graph,
-                                const struct roots *roots)
+static void describe(struct finding *finding, const struct meeting *meeting)
 {
-    const struct meeting *meeting = roots->meeting;
-    const struct world *world = graph->world;
-    bool creating = meeting->kind == NW_LANE_NONE;
-    /* A subgroup's missing member is then one of the ranks that a finding already covers. */
-    if (report->findings->len && (int)world->ranks->len >= world->ranks_expected)
-        return NULL;
-
-    struct finding *finding = add_finding(report, creating ? CAUSE_MISSING_AT_INIT : CAUSE_UNKNOWN,
-                                          creating ? LIKELY : POSSIBLE, meeting->comm);
-    blame_missing(finding, meeting, world);
     struct nw_words who = name_culprits(finding->culprits);
     say_who_waits(finding, meeting);
-    if (creating) {
+    if (meeting->kind == NW_LANE_NONE) {
         summarize(finding, "%s never joined the communicator", who.text);
         say(finding->evidence, "No trace shows %s calling init", who.text);
         say(finding->fix,
@@ -40,10 +42,42 @@ static struct finding *untraced(struct report *report, const struct wait_graph *
                       "on all of them together.");
     if (finding->culprits->len > meeting->waiters->len)
         doubt(finding, POSSIBLE); /* more likely, these are one host's traces of many */
-    return finding;
+}
+
+void set_aside_untraced(struct report *report, struct wait_graph *graph)
+{
+    (void)report;
+    EACH (struct node, node, graph->reached)
+        if (node->kind == NODE_UNTRACED && !node->via->explained)
+            node->suspected = true;
+    EACH (struct node, node, graph->reached)
+        if (node->suspected)
+            explain(node, NULL);
 }
 
 void rule_untraced(struct report *report, struct wait_graph *graph)
 {
-    for_each_roots(report, graph, NODE_UNTRACED, untraced);
+    const struct world *world = graph->world;
+    g_autoptr(GArray) culprits = g_array_new(false, false, sizeof(struct culprit));
+    g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) comms = g_hash_table_new(NULL, NULL);
+    struct suspects suspects = {culprits, numbers, NULL};
+    EACH (struct node, node, graph->reached)
+        if (node->suspected &&
+            (node->meeting->kind >= NW_LANE_SEND || g_hash_table_add(comms, node->meeting->comm)))
+            add_suspects(&suspects, node->meeting, world);
+    if (!suspects.first)
+        return;
+    /* A fault that was found holds up untraced ranks like any others. */
+    if (report->findings->len) {
+        if ((int)world->ranks->len < world->ranks_expected)
+            say(report->notes, "Some wait for %s, untraced, which the same cause may hold up",
+                name_culprits(culprits).text);
+        return;
+    }
+    bool creating = suspects.first->kind == NW_LANE_NONE;
+    struct finding *finding = add_finding(report, creating ? CAUSE_MISSING_AT_INIT : CAUSE_UNKNOWN,
+                                          creating ? LIKELY : POSSIBLE, suspects.first->comm);
+    g_array_append_vals(finding->culprits, culprits->data, culprits->len);
+    describe(finding, suspects.first);
 }

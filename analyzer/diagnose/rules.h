@@ -25,8 +25,9 @@ void rule_rank_gone(struct report *report, struct wait_graph *graph);
 void rule_rank_absent(struct report *report, struct wait_graph *graph);
 void rule_gpu_blocked(struct report *report, struct wait_graph *graph);
 void rule_deadlock(struct report *report, struct wait_graph *graph);
-void rule_untraced(struct report *report, struct wait_graph *graph);
+void set_aside_untraced(struct report *report, struct wait_graph *graph);
 void rule_all_arrived(struct report *report, struct wait_graph *graph);
+void rule_untraced(struct report *report, struct wait_graph *graph);
 void rule_gpu_stall(struct report *report, struct wait_graph *graph);
 void rule_teardown(struct report *report, struct wait_graph *graph);
 void rule_first_death(struct report *report, struct wait_graph *graph);
@@ -55,6 +56,9 @@ struct finding *blame_roots(struct report *report, const struct wait_graph *grap
 
 /* Adds "ranks 0,2 waited 12 s in call #5, ncclAllReduce(...), on communicator ...". */
 void say_who_waits(struct finding *finding, const struct meeting *meeting);
+
+void add_link(struct finding *finding, const struct rank *waiter, const struct meeting *meeting,
+              const struct rank *awaited);
 
 /* Where most ranks never made a call and have finished, the few that made it are the odd ones.
  * NULL where that is not the case. */

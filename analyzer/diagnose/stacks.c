@@ -99,8 +99,8 @@ static int odd_ones_first(const void *a, const void *b)
 {
     const struct stack_group *first = *(struct stack_group *const *)a;
     const struct stack_group *second = *(struct stack_group *const *)b;
-    if (is_own_thread(first->example) != is_own_thread(second->example))
-        return ORDER(is_own_thread(second->example), is_own_thread(first->example));
+    if (first->is_leading != second->is_leading)
+        return ORDER(second->is_leading, first->is_leading);
     if (first->has_culprit != second->has_culprit)
         return ORDER(second->has_culprit, first->has_culprit);
     if (!first->example->stack->python != !second->example->stack->python)
@@ -203,14 +203,15 @@ void gather_stacks(struct report *report, int64_t time)
         bool is_culprit = g_hash_table_contains(culprits, process);
         if (!snapshot)
             continue;
+        const struct thread *leader = leading_thread(snapshot);
         EACH_ENTRY (const struct thread, thread, snapshot->threads) {
             const struct stack *stack = thread->stack;
-            struct nw_words key =
-                words("%p %p %d", (const void *)stack->python,
-                      (const void *)steady_native_frame(stack), is_own_thread(thread));
-            group_for(report->stacks, index, key.text, thread, process)->has_culprit |= is_culprit;
+            struct nw_words key = words("%p %p %d", (const void *)stack->python,
+                                        (const void *)steady_native_frame(stack), thread == leader);
+            struct stack_group *group = group_for(report->stacks, index, key.text, thread, process);
+            group->has_culprit |= is_culprit;
+            group->is_leading = thread == leader;
         }
-        const struct thread *leader = leading_thread(snapshot);
         if (leader && (process->ranks->len || is_culprit || !report->world->ranks->len)) {
             struct nw_words key =
                 words("place %p %p %d", (const void *)own_python_frame(leader->stack),

@@ -29,7 +29,7 @@ bool clocks_comparable(const struct process *a, const struct process *b)
 
 static struct stall judge(const struct process *process, const struct nw_wait *wait)
 {
-    struct stall stall = {.failed_at = NEVER, .left_at = NEVER};
+    struct stall stall = {.failed_at = NEVER, .left_at = NEVER, .aligned = process->clock_aligned};
     /* A job may abort a communicator and carry on with another. */
     if (!wait->since_ns || (wait->broken_ns && worked_after(process, wait->broken_ns)))
         return stall;
@@ -111,24 +111,35 @@ bool was_stalled(const struct process *process)
     return false;
 }
 
-static void add_to(struct timeline *timeline, struct stall stall)
+struct stall worst_stall(struct stall a, struct stall b)
 {
-    if (stall.gravity < STALLED)
-        return;
-    timeline->first_stall = MIN(timeline->first_stall, stall.failed_at);
-    timeline->first_departure = MIN(timeline->first_departure, stall.left_at);
-    timeline->longest_ns = MAX(timeline->longest_ns, stall.waited_ns);
+    struct stall worst = {MAX(a.gravity, b.gravity), MAX(a.waited_ns, b.waited_ns),
+                          MIN(a.since, b.since),     MIN(a.failed_at, b.failed_at),
+                          MIN(a.left_at, b.left_at), a.aligned || b.aligned};
+    const struct stall *trusted = a.aligned ? &a : &b;
+    if (a.aligned != b.aligned) {
+        worst.since = trusted->since;
+        worst.left_at = trusted->left_at;
+        worst.failed_at = trusted->failed_at != NEVER ? trusted->failed_at : worst.failed_at;
+    }
+    return worst;
+}
+
+static void add_to(struct stall *worst, struct stall stall)
+{
+    if (stall.gravity >= STALLED)
+        *worst = worst_stall(*worst, stall);
 }
 
 struct timeline world_timeline(const struct world *world)
 {
-    struct timeline timeline = {NEVER, NEVER, 0};
+    struct stall worst = {.since = NEVER, .failed_at = NEVER, .left_at = NEVER};
     EACH (struct process, process, world->processes) {
         EACH (struct member, member, process->members)
             for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
-                add_to(&timeline, judge_wait(member, kind));
+                add_to(&worst, judge_wait(member, kind));
         EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
-            add_to(&timeline, judge_endpoint(endpoint));
+            add_to(&worst, judge_endpoint(endpoint));
     }
-    return timeline;
+    return (struct timeline){worst.failed_at, worst.left_at, worst.waited_ns};
 }

@@ -21,7 +21,11 @@ struct stall {
     int64_t since;
     int64_t failed_at; /* NEVER below STALLED */
     int64_t left_at;   /* when the waiter gave up or died; NEVER while it waits */
+    bool aligned;      /* else its times rest on its own host's wall clock */
 };
+
+/* The worst of the two. Its times are the earliest, of those that can be trusted. */
+struct stall worst_stall(struct stall a, struct stall b);
 
 struct stall judge_wait(const struct member *member, enum nw_wait_kind kind);
 struct stall judge_endpoint(const struct endpoint *endpoint);

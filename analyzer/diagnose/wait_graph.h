@@ -40,6 +40,7 @@ struct node {
     struct node *via;      /* the meeting through which a stall first leads here */
     bool reached;          /* from a stall */
     bool explained;        /* by a finding */
+    bool suspected;        /* untraced, and no finding explains those that wait for it */
     bool guessed;          /* found by elimination */
 };
 

@@ -1,5 +1,7 @@
 #include "model/history.h"
 
+#define MOST_COMPARED 2048
+
 struct history {
     const struct member *member;
     const struct lane *lane;
@@ -30,7 +32,7 @@ struct history *history_read(const struct member *member, const struct lane *lan
     struct history *history = g_new(struct history, 1);
     *history = (struct history){member, lane, g_array_new(false, false, sizeof(struct nw_op)),
                                 g_array_new(false, false, sizeof(struct nw_graph_run))};
-    struct trace *trace = process_trace(member->process);
+    struct trace *trace = origin_read(member->process->origin);
     if (!trace)
         return history;
     EACH_ENTRY (const struct nw_op, op, trace->sections[NW_SECTION_OPS])
@@ -152,4 +154,32 @@ struct divergence history_compare(const struct history *a, const struct history 
     while (range.differs && probe(a, b, range.agreed + (range.differs - range.agreed) / 2, &range))
         continue;
     return range;
+}
+
+double share_of_calls_that_repeat(const struct process *process)
+{
+    struct trace *trace = origin_read(process->origin);
+    if (!trace)
+        return 0;
+    g_autoptr(GArray) backwards = g_array_new(false, false, sizeof(uint64_t));
+    const GArray *ops = trace->sections[NW_SECTION_OPS];
+    for (guint i = ops->len; i-- > 0 && backwards->len < MOST_COMPARED;) {
+        const struct nw_op *op = &g_array_index(ops, struct nw_op, i);
+        /* Without the counts, which may change from step to step. */
+        uint64_t call =
+            (uint64_t)op->comm << 40 ^ (uint64_t)op->args.call << 32 ^ (uint32_t)op->args.peer;
+        if (op->position)
+            g_array_append_val(backwards, call);
+    }
+    trace_free(trace);
+    const uint64_t *calls = (const uint64_t *)backwards->data;
+    guint longest = 0;
+    for (guint shift = 1; shift + longest < backwards->len; shift++) {
+        guint length = 0;
+        while (shift + length < backwards->len && calls[length] == calls[shift + length])
+            length++;
+        bool reaches_the_start = length > MAX(longest, 1) && shift + length == backwards->len;
+        longest = reaches_the_start ? backwards->len : MAX(longest, length);
+    }
+    return backwards->len ? (double)longest / backwards->len : 0;
 }

@@ -1,6 +1,7 @@
 /* Gathers processes, and sorts them into worlds. */
 #include "model/model.h"
 
+#include "common/progress.h"
 #include "model/liveness.h"
 
 static void world_free(void *data)
@@ -40,7 +41,7 @@ static bool supersedes(const struct trace *trace, const struct process *known)
     return mine != theirs ? mine > theirs : known->cut && !trace->cut;
 }
 
-void model_add(const char *path, const struct trace *trace, void *data)
+void model_add(struct origin *origin, const struct trace *trace, void *data)
 {
     struct model *model = data;
     const struct nw_process *info = &trace->process;
@@ -48,11 +49,13 @@ void model_add(const char *path, const struct trace *trace, void *data)
                                      info->pid_namespace, info->pid, info->opened_ns);
     guint place = GPOINTER_TO_UINT(g_hash_table_lookup(model->by_identity, identity));
     if (!place) {
-        g_ptr_array_add(model->processes, process_new(path, trace));
+        g_ptr_array_add(model->processes, process_new(origin, trace));
         place = model->processes->len;
     } else if (supersedes(trace, model->processes->pdata[place - 1])) {
         process_free(model->processes->pdata[place - 1]);
-        model->processes->pdata[place - 1] = process_new(path, trace);
+        model->processes->pdata[place - 1] = process_new(origin, trace);
+    } else {
+        origin_free(origin);
     }
     g_hash_table_insert(model->by_identity, identity, GUINT_TO_POINTER(place));
 }
@@ -77,7 +80,6 @@ static struct world *world_of(struct model *model, struct process *process)
         head->world = g_new0(struct world, 1);
         head->world->processes = g_ptr_array_new();
         head->world->comms = g_ptr_array_new();
-        head->world->label = process_fact(head, "run");
         g_ptr_array_add(model->worlds, head->world);
     }
     return head->world;
@@ -94,6 +96,18 @@ static int by_start(const void *a, const void *b)
                                                  : ORDER(first->pid, second->pid);
 }
 
+/* A launcher may be older than the test, so the ranks are asked. */
+static void find_label(struct world *world)
+{
+    const struct process *process = world->ranks->len
+                                        ? ((struct rank *)world->ranks->pdata[0])->process
+                                        : world->processes->pdata[0];
+    const char *run = process_fact(process, "run");
+    const char *test = process_fact(process, "test");
+    world->label = run ? run : test;
+    world->is_test = test != NULL;
+}
+
 static void finish_world(struct world *world)
 {
     const struct process *first = world->processes->pdata[0];
@@ -103,9 +117,13 @@ static void finish_world(struct world *world)
             16);
     assign_ranks(world);
     align_clocks(world);
+    find_label(world);
+    world->began = INT64_MAX;
     world->last_seen = INT64_MIN;
     EACH (struct process, process, world->processes) {
-        world->live |= process->live;
+        world->live |= process->live && (!is_bystander(process) || !world->ranks->len);
+        if (process->ranks->len || !world->ranks->len)
+            world->began = MIN(world->began, world_time(process, process->info.opened_ns));
         world->last_seen = MAX(world->last_seen, process_last_seen(process));
     }
     /* One that keeps pace with a running peer is running too, whatever its wall clock says. */
@@ -118,6 +136,7 @@ static void finish_world(struct world *world)
 
 void model_link(struct model *model)
 {
+    show_progress("linking %u traces", model->processes->len);
     g_ptr_array_sort(model->processes, by_start); /* so that file names don't matter */
     EACH (struct process, process, model->processes)
         process->live = process_liveness(process) == RUNNING;

@@ -4,6 +4,7 @@
 #define MODEL_MODEL_H
 
 #include "model/snapshots.h"
+#include "read/origin.h"
 
 #define UNKNOWN_RANK (-1)
 #define MOST_RANKS (1 << 20)
@@ -42,9 +43,9 @@ struct fate {
 };
 
 struct process {
-    char *path;
+    struct origin *origin;
     struct nw_process info;
-    GPtrArray *facts; /* key, value, key, value... */
+    GPtrArray *facts; /* key, value, key, value...; interned */
     GArray *incidents;
     GArray *threads;
     GArray *endpoints;
@@ -109,14 +110,17 @@ struct comm {
 
 struct world {
     char id[17];
-    const char *label;
+    const char *label; /* NCCLWATCH_RUN, else the name of the test that it ran in */
+    bool is_test;
     GPtrArray *processes;
     GPtrArray *ranks; /* owned */
     GPtrArray *comms;
     GHashTable *ranks_by_number;
     int ranks_expected;
     bool live;
+    int64_t began;
     int64_t last_seen;
+    int only_untraced; /* the rank, where just one has no trace */
 };
 
 struct model {
@@ -127,17 +131,14 @@ struct model {
 };
 
 struct model *model_new(void);
-void model_add(const char *path, const struct trace *trace, void *model);
+void model_add(struct origin *origin, const struct trace *trace, void *model);
 
 /* Once all traces are in: joins communicators and forms the worlds. */
 void model_link(struct model *model);
 void model_free(struct model *model);
 
-struct process *process_new(const char *path, const struct trace *trace);
+struct process *process_new(struct origin *origin, const struct trace *trace);
 void process_free(void *process);
-
-/* Reads its trace again, for the history. NULL if that fails. */
-struct trace *process_trace(const struct process *process);
 const char *process_fact(const struct process *process, const char *key);
 
 /* A variable's value as the job saw it: from the environment, else from NCCL's files. */
@@ -166,6 +167,13 @@ struct member *rank_member(const struct rank *rank, const struct comm *comm);
 
 /* Whether a rank of this communicator, traced or not, has the same number in the job. */
 bool comm_has_job_ranks(const struct comm *comm, const struct world *world);
+
+struct untraced {
+    int comm_rank;
+    int number; /* job-wide, where the traced members' numbers imply it */
+};
+
+GArray *untraced_members(const struct comm *comm, const struct world *world);
 
 /* The steps of model_link(). */
 void link_processes(struct process *a, struct process *b);

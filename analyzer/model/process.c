@@ -8,17 +8,17 @@
 static void read_facts(struct process *process, const GArray *bytes)
 {
     for (guint at = 0; at < bytes->len;) {
-        char *key = g_strndup(bytes->data + at, bytes->len - at);
+        g_autofree char *key =
+            g_strndup(bytes->data + at, strnlen(bytes->data + at, bytes->len - at));
         at += strlen(key) + 1;
-        if (!key[0]) { /* reserved and not yet written */
-            g_free(key);
+        if (!key[0] || at > bytes->len) /* reserved and not yet written */
             continue;
-        }
-        char *value = at < bytes->len ? g_strndup(bytes->data + at, bytes->len - at) : g_strdup("");
+        g_autofree char *value =
+            g_strndup(bytes->data + at, strnlen(bytes->data + at, bytes->len - at));
         at += strlen(value) + 1;
         make_plain(value);
-        g_ptr_array_add(process->facts, key);
-        g_ptr_array_add(process->facts, value);
+        g_ptr_array_add(process->facts, (void *)g_intern_string(key));
+        g_ptr_array_add(process->facts, (void *)g_intern_string(value));
     }
 }
 
@@ -247,14 +247,14 @@ static void place_own_lanes(struct member *member)
     }
 }
 
-struct process *process_new(const char *path, const struct trace *trace)
+struct process *process_new(struct origin *origin, const struct trace *trace)
 {
     struct process *process = g_new0(struct process, 1);
-    process->path = g_strdup(path);
+    process->origin = origin;
     process->info = trace->process;
     process->cut = trace->cut;
     process->shift = process->info.wall_offset_ns;
-    process->facts = g_ptr_array_new_with_free_func(g_free);
+    process->facts = g_ptr_array_new();
     process->incidents = g_array_ref(trace->sections[NW_SECTION_INCIDENTS]);
     process->threads = g_array_ref(trace->sections[NW_SECTION_THREADS]);
     process->activity = g_array_ref(trace->sections[NW_SECTION_ACTIVITY]);
@@ -284,15 +284,10 @@ struct process *process_new(const char *path, const struct trace *trace)
     return process;
 }
 
-struct trace *process_trace(const struct process *process)
-{
-    return trace_read(process->path, NULL);
-}
-
 void process_free(void *data)
 {
     struct process *process = data;
-    g_free(process->path);
+    origin_free(process->origin);
     g_ptr_array_unref(process->facts);
     g_array_unref(process->incidents);
     g_array_unref(process->threads);

@@ -127,6 +127,11 @@ void assign_ranks(struct world *world)
     EACH (struct rank, rank, world->ranks)
         if (rank->number >= 0)
             g_hash_table_insert(world->ranks_by_number, GINT_TO_POINTER(rank->number), rank);
+    world->only_untraced = UNKNOWN_RANK;
+    if ((int)g_hash_table_size(world->ranks_by_number) == world->ranks_expected - 1)
+        for (int number = 0; number < world->ranks_expected; number++)
+            if (!world_rank(world, number))
+                world->only_untraced = number;
 }
 
 struct rank *world_rank(const struct world *world, int number)
@@ -148,4 +153,39 @@ bool comm_has_job_ranks(const struct comm *comm, const struct world *world)
         if (member->entry.rank != member->rank->number)
             return false;
     return comm->size == world->ranks_expected;
+}
+
+/* Groups are cut from the job at even steps. 0 where this one is not, or only one is traced. */
+static int64_t step_between_members(const struct comm *comm)
+{
+    const struct member *first = comm->members->pdata[0];
+    int64_t step = 0;
+    EACH (struct member, member, comm->members) {
+        int64_t places = member->entry.rank - first->entry.rank;
+        int64_t numbers = member->rank->number - first->rank->number;
+        step = step || !places ? step : numbers / places;
+        if (member->entry.rank < 0 || member->rank->number < 0 || numbers != step * places)
+            return 0;
+    }
+    return step;
+}
+
+GArray *untraced_members(const struct comm *comm, const struct world *world)
+{
+    GArray *missing = g_array_new(false, false, sizeof(struct untraced));
+    const struct member *first = comm->members->pdata[0];
+    int64_t step = comm_has_job_ranks(comm, world) ? 1 : step_between_members(comm);
+    for (int place = 0; place < comm->size; place++) {
+        if (comm_member(comm, place))
+            continue;
+        int64_t number = first->rank->number + step * (place - first->entry.rank);
+        struct untraced member = {place, UNKNOWN_RANK};
+        if (step && number >= 0 && number < world->ranks_expected &&
+            !world_rank(world, (int)number))
+            member.number = (int)number;
+        else if (comm->size - comm->ranks_traced == 1 && first->entry.ready_ns)
+            member.number = world->only_untraced;
+        g_array_append_val(missing, member);
+    }
+    return missing;
 }

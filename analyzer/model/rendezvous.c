@@ -59,6 +59,7 @@ static int fit(const struct endpoint *dialler, const struct endpoint *listener)
     bool overlap = lives_overlap(from, to);
     bool failed = !dialler->entry.successes;
     bool just_missed = failed && !exited_cleanly(to) &&
+                       process_fact(from, "test") == process_fact(to, "test") &&
                        llabs(wall_time(from, from->info.opened_ns) - wall_end(to)) < LATECOMER;
     if (!same_run(from, to) || (same_host(from, to) && !overlap && !just_missed))
         return 0;

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define SHORTEST_TAIL 64
+#define LONGEST_TAIL 4096
 #define LARGEST_SECTION (UINT64_C(1) << 30)
 
 enum form {
@@ -38,18 +40,29 @@ static const struct {
 #define FAIL(error, problem, ...) \
     (g_set_error(error, g_quark_from_static_string("trace"), problem, __VA_ARGS__), false)
 
+struct source {
+    int fd;
+    const char *bytes; /* in place of a file */
+    uint64_t size;
+};
+
 /* Reading rather than mapping: a file that shrinks meanwhile must not raise SIGBUS. */
-static size_t read_at(int fd, void *to, size_t size, uint64_t offset)
+static size_t read_at(const struct source *source, void *to, size_t size, uint64_t offset)
 {
+    size = offset < source->size ? MIN(size, source->size - offset) : 0;
+    if (source->bytes && size)
+        memcpy(to, source->bytes + offset, size);
+    if (source->bytes)
+        return size;
     size_t total = 0;
     for (ssize_t got = 1; total < size && got > 0; total += got > 0 ? (size_t)got : 0)
-        got = pread(fd, (char *)to + total, size - total, (off_t)(offset + total));
+        got = pread(source->fd, (char *)to + total, size - total, (off_t)(offset + total));
     return total;
 }
 
-static bool read_header(int fd, struct nw_header *header, GError **error)
+static bool read_header(const struct source *source, struct nw_header *header, GError **error)
 {
-    size_t size = read_at(fd, header, sizeof *header, 0);
+    size_t size = read_at(source, header, sizeof *header, 0);
     if (size < sizeof header->magic ||
         memcmp(header->magic, NW_TRACE_MAGIC, sizeof header->magic) != 0)
         return FAIL(error, TRACE_FOREIGN, size ? "not an ncclwatch trace" : "the file is empty");
@@ -73,25 +86,42 @@ static bool is_sound(const struct nw_section *section)
            section->pinned < section->capacity;
 }
 
-/* Returns false if the file holds fewer entries than the section says. */
-static bool read_entries(int fd, uint64_t file_size, const struct nw_section *section, GArray *to)
+static uint64_t slots_in_use(const struct nw_section *section)
 {
-    uint64_t wanted = MIN(section->used, section->capacity);
-    uint64_t room = section->offset < file_size ? file_size - section->offset : 0;
-    size_t bytes = MIN(wanted * section->entry_size, room);
+    return MIN(section->used, section->capacity);
+}
+
+static uint64_t slots_present(const struct source *source, const struct nw_section *section)
+{
+    uint64_t room = section->offset < source->size ? source->size - section->offset : 0;
+    return MIN(slots_in_use(section), room / section->entry_size);
+}
+
+/* Appends the entries of some slots, as many as are there. */
+static void read_slots(const struct source *source, const struct nw_section *section,
+                       uint64_t first, uint64_t count, GArray *to)
+{
+    uint64_t present = slots_present(source, section);
+    count = first < present ? MIN(count, present - first) : 0;
     size_t size = kinds[section->kind].size;
+    size_t start = to->len;
+    uint64_t offset = section->offset + first * section->entry_size;
+    if (!count)
+        return;
     if (section->entry_size == size) {
-        g_array_set_size(to, bytes / size);
-        g_array_set_size(to, read_at(fd, to->data, to->len * size, section->offset) / size);
-        return to->len == wanted;
+        g_array_set_size(to, start + count);
+        g_array_set_size(
+            to, start + read_at(source, to->data + start * size, count * size, offset) / size);
+        return;
     }
-    g_autofree char *raw = g_malloc(bytes);
-    g_array_set_size(to, read_at(fd, raw, bytes, section->offset) / section->entry_size);
-    for (size_t i = 0; i < to->len; i++) {
-        memset(to->data + i * size, 0, size);
-        memcpy(to->data + i * size, raw + i * section->entry_size, MIN(size, section->entry_size));
+    g_autofree char *raw = g_malloc(count * section->entry_size);
+    count = read_at(source, raw, count * section->entry_size, offset) / section->entry_size;
+    g_array_set_size(to, start + count);
+    for (size_t i = 0; i < count; i++) {
+        memset(to->data + (start + i) * size, 0, size);
+        memcpy(to->data + (start + i) * size, raw + i * section->entry_size,
+               MIN(size, section->entry_size));
     }
-    return to->len == wanted;
 }
 
 static int by_sequence(const void *a, const void *b)
@@ -120,6 +150,58 @@ static void tidy_log(const struct nw_section *section, GArray *log)
         g_array_sort(log, by_sequence);
 }
 
+/* Whether the log goes back past every launch that has not completed. */
+static bool holds_all_unfinished(const GArray *ops, const GArray *comms)
+{
+    EACH_ENTRY (const struct nw_comm, comm, comms) {
+        uint64_t completed = comm->launches.completed;
+        bool found = !comm->id || comm->launches_issued <= completed;
+        for (guint i = 0; !found && i < ops->len; i++) {
+            const struct nw_op *op = &g_array_index(ops, struct nw_op, i);
+            found = op->comm == comm->id && op->launch && op->launch <= completed;
+        }
+        if (!found)
+            return false;
+    }
+    return true;
+}
+
+/* False unless the last `count` entries are there, sound, and all that the state needs. */
+static bool read_last_ops(const struct source *source, const struct nw_section *section,
+                          uint64_t count, struct trace *trace)
+{
+    GArray *ops = g_array_set_size(trace->sections[NW_SECTION_OPS], 0);
+    if (section->pinned || count >= slots_in_use(section))
+        return false;
+    uint64_t sequence = section->used - count + 1;
+    read_slots(source, section, nw_log_slot(section, sequence), count, ops);
+    read_slots(source, section, 0, count - ops->len, ops);
+    EACH_ENTRY (const struct nw_op, op, ops)
+        if (op->sequence != sequence || op->check != nw_op_check(op, sequence++))
+            return false;
+    return ops->len == count && holds_all_unfinished(ops, trace->sections[NW_SECTION_COMMS]);
+}
+
+static void read_section(const struct source *source, const struct nw_section *section,
+                         enum depth depth, struct trace *trace)
+{
+    GArray *entries = trace->sections[section->kind];
+    bool holds_ops = section->kind == NW_SECTION_OPS;
+    if (depth == STATE_ONLY &&
+        (section->kind == NW_SECTION_SETUP || section->kind == NW_SECTION_GRAPHS))
+        return;
+    for (uint64_t count = SHORTEST_TAIL; holds_ops && depth == STATE_ONLY && count <= LONGEST_TAIL;
+         count *= 8)
+        if (read_last_ops(source, section, count, trace))
+            return;
+    g_array_set_size(entries, 0);
+    read_slots(source, section, 0, slots_in_use(section), entries);
+    if (kinds[section->kind].form == LOG)
+        tidy_log(section, entries);
+    if (holds_ops)
+        trace->ops_lost = entries->len < section->used;
+}
+
 static void tidy_text(char *text, size_t size)
 {
     text[size - 1] = '\0';
@@ -142,57 +224,67 @@ static void tidy_strings(struct trace *trace)
     }
 }
 
-static bool read_sections(int fd, uint64_t file_size, struct trace *trace, GError **error)
+static bool read_sections(const struct source *source, enum depth depth, struct trace *trace,
+                          GError **error)
 {
     struct nw_header header;
-    if (!read_header(fd, &header, error))
+    if (!read_header(source, &header, error))
         return false;
-    bool seen[NW_SECTION_LIMIT] = {0};
-    for (uint32_t i = 0; i < header.section_count; i++) {
-        const struct nw_section *section = &header.sections[i];
+    const struct nw_section *sections[NW_SECTION_LIMIT] = {0};
+    for (const struct nw_section *section = header.sections;
+         section < header.sections + header.section_count; section++) {
         if (!section->kind || section->kind >= NW_SECTION_LIMIT) /* from a later release */
             continue;
-        if (seen[section->kind] || !is_sound(section))
+        if (sections[section->kind] || !is_sound(section))
             return FAIL(error, TRACE_UNREADABLE, "its header is damaged");
-        seen[section->kind] = true;
-        GArray *entries = trace->sections[section->kind];
-        bool whole = read_entries(fd, file_size, section, entries);
-        /* Without all of its counts, a rank would seem to have skipped calls. */
-        if (!whole && kinds[section->kind].form == TABLE)
-            return FAIL(error, TRACE_UNREADABLE, "cut short before the state of its process");
-        trace->cut |= !whole;
-        if (kinds[section->kind].form == LOG)
-            tidy_log(section, entries);
-        if (section->kind == NW_SECTION_OPS)
-            trace->ops_lost = entries->len < section->used;
+        sections[section->kind] = section;
     }
-    if (!trace->sections[NW_SECTION_PROCESS]->len || !seen[NW_SECTION_COMMS] ||
-        !seen[NW_SECTION_LANES])
+    for (int kind = 1; kind < NW_SECTION_LIMIT; kind++) {
+        if (!sections[kind])
+            continue;
+        read_section(source, sections[kind], depth, trace);
+        trace->cut |= slots_present(source, sections[kind]) < slots_in_use(sections[kind]);
+        /* Without all of its counts, a rank would seem to have skipped calls. */
+        if (kinds[kind].form == TABLE && trace->sections[kind]->len < slots_in_use(sections[kind]))
+            return FAIL(error, TRACE_UNREADABLE, "cut short before the state of its process");
+    }
+    if (!trace->sections[NW_SECTION_PROCESS]->len || !sections[NW_SECTION_COMMS] ||
+        !sections[NW_SECTION_LANES])
         return FAIL(error, TRACE_UNREADABLE, "its header is damaged");
     trace->process = g_array_index(trace->sections[NW_SECTION_PROCESS], struct nw_process, 0);
     tidy_strings(trace);
     return true;
 }
 
-struct trace *trace_read(const char *path, GError **error)
+static struct trace *read_source(const struct source *source, enum depth depth, GError **error)
 {
     struct trace *trace = g_new0(struct trace, 1);
     for (int kind = 1; kind < NW_SECTION_LIMIT; kind++)
         trace->sections[kind] = g_array_new(false, false, kinds[kind].size);
+    if (!read_sections(source, depth, trace, error))
+        g_clear_pointer(&trace, trace_free);
+    return trace;
+}
 
+struct trace *trace_parse(GBytes *bytes, enum depth depth, GError **error)
+{
+    return read_source(&(struct source){-1, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)},
+                       depth, error);
+}
+
+struct trace *trace_read(const char *path, enum depth depth, GError **error)
+{
+    struct trace *trace = NULL;
     struct stat status;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool ok;
     if (fd < 0 || fstat(fd, &status) != 0)
-        ok = FAIL(error, TRACE_UNREADABLE, "%s", g_strerror(errno));
+        (void)FAIL(error, TRACE_UNREADABLE, "%s", g_strerror(errno));
     else if (!S_ISREG(status.st_mode))
-        ok = FAIL(error, TRACE_FOREIGN, "not a regular file");
+        (void)FAIL(error, TRACE_FOREIGN, "not a regular file");
     else
-        ok = read_sections(fd, (uint64_t)status.st_size, trace, error);
+        trace = read_source(&(struct source){fd, NULL, (uint64_t)status.st_size}, depth, error);
     if (fd >= 0)
         close(fd);
-    if (!ok)
-        g_clear_pointer(&trace, trace_free);
     return trace;
 }
 

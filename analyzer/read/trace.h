@@ -1,4 +1,4 @@
-/* Reads one trace file, which may be live, torn, cut short or hostile. */
+/* Reads one trace, which may be live, torn, cut short or hostile. */
 #ifndef READ_TRACE_H
 #define READ_TRACE_H
 
@@ -18,7 +18,13 @@ enum trace_problem {
     TRACE_UNREADABLE,
 };
 
-struct trace *trace_read(const char *path, GError **error);
+enum depth {
+    STATE_ONLY, /* of the logs of calls, just the end that holds the unfinished ones */
+    WHOLE,
+};
+
+struct trace *trace_read(const char *path, enum depth depth, GError **error);
+struct trace *trace_parse(GBytes *bytes, enum depth depth, GError **error);
 void trace_free(struct trace *trace);
 
 #endif

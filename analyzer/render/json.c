@@ -1,5 +1,6 @@
 #include <json.h>
 
+#include "diagnose/phrases.h"
 #include "diagnose/stacks.h"
 #include "render/render.h"
 #include "symbols/symbols.h"
@@ -35,6 +36,22 @@ static json_object *culprits(const GArray *list)
         json_object_object_add(object, "comm_rank", rank(culprit->comm_rank));
         json_object_object_add(object, "host", process ? text(process->info.host) : NULL);
         json_object_object_add(object, "pid", process ? json_object_new_int64(culprit->pid) : NULL);
+        json_object_object_add(object, "traced", json_object_new_boolean(process != NULL));
+        json_object_array_add(array, object);
+    }
+    return array;
+}
+
+static json_object *chain(const GArray *links)
+{
+    json_object *array = json_object_new_array();
+    EACH_ENTRY (const struct link, link, links) {
+        json_object *object = json_object_new_object();
+        json_object_object_add(object, "rank", rank(link->waiter->number));
+        json_object_object_add(object, "waits_for", rank(link->awaited->number));
+        json_object_object_add(object, "call",
+                               link->call.call ? text(nw_describe_call(&link->call).text) : NULL);
+        json_object_object_add(object, "communicator", text(nw_comm_label(link->comm->key).text));
         json_object_array_add(array, object);
     }
     return array;
@@ -51,6 +68,7 @@ static json_object *findings(const GPtrArray *list)
         json_object_object_add(object, "communicator",
                                finding->comm ? text(nw_comm_label(finding->comm->key).text) : NULL);
         json_object_object_add(object, "culprits", culprits(finding->culprits));
+        json_object_object_add(object, "chain", chain(finding->chain));
         json_object_object_add(object, "evidence", sentences(finding->evidence));
         json_object_object_add(object, "fix", sentences(finding->fix));
         json_object_object_add(object, "ruled_out", sentences(finding->ruled_out));
@@ -131,13 +149,22 @@ static json_object *stacks(const GPtrArray *groups)
     return array;
 }
 
+static void write_out(json_object *root, GString *out)
+{
+    g_string_append_printf(
+        out, "%s\n",
+        json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                 JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(root);
+}
+
 void render_json(const struct report *report, GString *out)
 {
     const struct world *world = report->world;
     json_object *about = json_object_new_object();
     json_object_object_add(about, "id", text(world->id));
     json_object_object_add(about, "label", text(world->label));
-    json_object_object_add(about, "others", json_object_new_int64(report->other_worlds));
+    json_object_object_add(about, "others", json_object_new_int64(report->others->len));
 
     json_object *coverage = json_object_new_object();
     json_object_object_add(coverage, "ranks_expected", json_object_new_int(world->ranks_expected));
@@ -155,9 +182,28 @@ void render_json(const struct report *report, GString *out)
     json_object_object_add(root, "coverage", coverage);
     json_object_object_add(root, "where", sentences(report->whereabouts));
     json_object_object_add(root, "stacks", stacks(report->stacks));
-    g_string_append_printf(
-        out, "%s\n",
-        json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                 JSON_C_TO_STRING_NOSLASHESCAPE));
-    json_object_put(root);
+    write_out(root, out);
+}
+
+void render_list_json(const GPtrArray *reports, const struct report *chosen, GString *out)
+{
+    json_object *worlds = json_object_new_array();
+    EACH (struct report, report, reports) {
+        const struct world *world = report->world;
+        const struct finding *first = report->findings->len ? report->findings->pdata[0] : NULL;
+        json_object *object = json_object_new_object();
+        json_object_object_add(object, "id", text(world->id));
+        json_object_object_add(object, "label", text(world->label));
+        json_object_object_add(object, "began", text(name_time(world->began, "%FT%TZ").text));
+        json_object_object_add(object, "ranks", json_object_new_int(world->ranks_expected));
+        json_object_object_add(object, "verdict", text(verdict_name(report->verdict)));
+        json_object_object_add(object, "cause", first ? text(cause_name(first->cause)) : NULL);
+        json_object_object_add(object, "summary", text(report_summary(report)));
+        json_object_object_add(object, "chosen", json_object_new_boolean(report == chosen));
+        json_object_array_add(worlds, object);
+    }
+    json_object *root = json_object_new_object();
+    json_object_object_add(root, "schema", json_object_new_int(SCHEMA));
+    json_object_object_add(root, "worlds", worlds);
+    write_out(root, out);
 }

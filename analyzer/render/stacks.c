@@ -72,7 +72,7 @@ void render_stacks(const struct report *report, bool whole, GString *out)
     if (report->stacks->len)
         g_string_append(out, "\nStacks, innermost frame first (? marks one found by scanning):\n");
     EACH (struct stack_group, group, report->stacks) {
-        bool matters = is_own_thread(group->example) || group->example->stack->python;
+        bool matters = group->is_leading || group->example->stack->python;
         if (whole || (matters && shown < GROUPS_SHOWN)) {
             write_group(out, group, whole);
             shown++;

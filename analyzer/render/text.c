@@ -11,6 +11,7 @@ enum {
 };
 
 #define CULPRITS_SHOWN 3
+#define LINKS_SHOWN 6
 #define ESSENTIAL_EVIDENCE 3
 #define ESSENTIAL_PLACES 3
 
@@ -57,6 +58,36 @@ static void add_whereabouts(struct screen *screen, const GPtrArray *whereabouts)
                    (const char *)whereabouts->pdata[i]);
 }
 
+/* "rank 0 waits for rank 2 (ncclRecv on 1a2b3c4d), which waits for rank 3 (...)" */
+static void add_chain(struct screen *screen, const struct finding *finding)
+{
+    const GArray *chain = finding->chain;
+    g_autoptr(GString) text = g_string_new("");
+    guint left_out = chain->len > LINKS_SHOWN ? chain->len - LINKS_SHOWN : 0;
+    for (guint i = 0; chain->len > 1 && i < chain->len; i++) {
+        const struct link *link = &g_array_index(chain, struct link, i);
+        const char *call =
+            link->call.call == NW_ID_cuGraphLaunch ? "a graph" : nw_call_name(link->call.call);
+        if (i == 1 && left_out) {
+            i += left_out - 1;
+            g_string_append_printf(text, ", and %u %s on, %s", left_out,
+                                   plural(left_out, "step", "steps"),
+                                   name_rank(g_array_index(chain, struct link, i).awaited).text);
+            continue;
+        }
+        g_string_append_printf(text, "%s waits for %s (%s on %s)",
+                               !i                              ? name_rank(link->waiter).text
+                               : i == left_out + 1 && left_out ? ""
+                                                               : ", which",
+                               name_rank(link->awaited).text, call ? call : "a call",
+                               nw_comm_label(link->comm->key).text);
+    }
+    bool is_cycle = finding->cause == CAUSE_DEADLOCK;
+    if (text->len)
+        screen_add(screen, is_cycle ? ESSENTIAL : USEFUL, is_cycle ? "Cycle" : "Chain", "%s",
+                   text->str);
+}
+
 static void add_finding_to(struct screen *screen, const struct finding *finding,
                            const GPtrArray *whereabouts)
 {
@@ -67,6 +98,7 @@ static void add_finding_to(struct screen *screen, const struct finding *finding,
     for (guint i = 0; i < finding->evidence->len; i++)
         screen_add(screen, i < ESSENTIAL_EVIDENCE ? IMPORTANT : EXTRA, "Seen", "%s",
                    (const char *)finding->evidence->pdata[i]);
+    add_chain(screen, finding);
     for (guint i = 0; i < finding->fix->len; i++)
         screen_add(screen, i ? USEFUL : ESSENTIAL, "Fix", "%s",
                    (const char *)finding->fix->pdata[i]);
@@ -97,10 +129,16 @@ static void add_coverage(struct screen *screen, const struct report *report)
                                       plural(world->processes->len, "process", "processes"))
                                     .text,
         comms ? words(", %u %s", comms, plural(comms, "communicator", "communicators")).text : "",
-        world->label ? words(", run %s", world->label).text : "");
-    if (report->other_worlds)
-        screen_add(screen, IMPORTANT, "Covered", "these traces also hold %u other %s",
-                   report->other_worlds, plural(report->other_worlds, "job", "jobs"));
+        world->label
+            ? words(", %s %s", world->is_test && strstr(world->label, "::") ? "test" : "run",
+                    world->label)
+                  .text
+            : "");
+    guint others = report->others->len;
+    if (others)
+        screen_add(screen, IMPORTANT, "Covered",
+                   "these traces also hold %u other %s; --list shows them", others,
+                   plural(others, "job", "jobs"));
     for (guint i = 0; i < report->gaps->len; i++)
         screen_add(screen, i ? EXTRA : IMPORTANT, "Unseen", "%s",
                    (const char *)report->gaps->pdata[i]);

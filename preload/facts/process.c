@@ -84,6 +84,18 @@ static void record_platforms(void)
     nw_record_fact("platforms", found);
 }
 
+/* "tests/test_a.py::test_b[2] (call)", without the phase. */
+static void record_test(void)
+{
+    char name[256];
+    nw_copy_text(name, sizeof name, nw_environment("PYTEST_CURRENT_TEST"));
+    char *phase = strrchr(name, ' ');
+    if (phase && phase[1] == '(')
+        *phase = '\0';
+    if (name[0])
+        nw_record_fact("test", name);
+}
+
 static void record_limit(const char *key, int resource)
 {
     struct rlimit limit;
@@ -109,6 +121,7 @@ void nw_record_process_facts(void)
     nw_record_fact("folder", nw_settings.directory);
     if (nw_settings.run[0])
         nw_record_fact("run", nw_settings.run);
+    record_test();
     record_platforms();
     nw_record_limits();
     nw_record_settings();

@@ -66,7 +66,8 @@ static void annotate(long fd, struct search *search, struct nw_death death, uint
         read_section(fd, header, NW_SECTION_PROCESS, &search->process, sizeof search->process);
     if (!process || process->entry_size < sizeof search->process || !is_own_dead_child(search))
         return;
-    death.sent_by_parent = sent_ns && (!search->process.ending || sent_ns < search->process.ended_ns);
+    death.sent_by_parent =
+        sent_ns && (!search->process.ending || sent_ns < search->process.ended_ns);
     size_t size = header->sections[NW_SECTION_FACTS - 1].used % (sizeof search->facts - 1);
     const char *cgroup = read_section(fd, header, NW_SECTION_FACTS, search->facts, size)
                              ? nw_find_fact(search->facts, size, NW_CGROUP_FACT)

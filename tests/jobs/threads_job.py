@@ -96,8 +96,17 @@ if SCENARIO == "busy":
         thread.join()
     assert len(finished) == len(CHORES)
     print_result(result)
+elif SCENARIO == "running":
+    lock = ctypes.c_int()
+    libc.pthread_spin_init(ctypes.byref(lock), 0)
+    libc.pthread_spin_lock(ctypes.byref(lock))
+    for _ in range(int(sys.argv[2])):
+        conducts.in_background(lambda: stop.wait() and libc.pthread_spin_lock(ctypes.byref(lock)))
+    ready()
+    stop.set()
+    conducts.sleeps()
 else:
-    for number in range(int(SCENARIO)):
+    for number in range(int(sys.argv[2])):
         conducts.in_background(nest, number % 40, conducts.sleeps)
     conducts.in_background(größe_测试)
     time.sleep(0.2)

@@ -226,12 +226,59 @@ def test_victims_on_other_communicators_are_not_blamed(steps, short_deadlines):
     report = steps(script, size=4, env=short_deadlines).await_stall().report()
     report.assert_finds("rank-absent", [3], "proved")
     assert report.findings[0]["culprits"][0]["comm_rank"] == 1
+    chain = [(link["rank"], link["waits_for"]) for link in report.findings[0]["chain"]]
+    assert chain == [(0, 2), (2, 3)]
+    assert re.search(
+        r"Chain rank 0 waits for rank 2 .*, which waits for rank 3", report.first_screen
+    )
+
+
+@pytest.mark.sim_only
+def test_two_independent_faults_are_two_findings(steps, short_deadlines):
+    def script(rank):
+        own = {1: ["sleep"], 5: ["spin", "allreduce comm=half"]}.get(rank, ["allreduce comm=half"])
+        start = ["init", f"split as=half color={rank // 3}", "allreduce comm=half", "sync"]
+        return [*start, "meet", "ready", *own, "sync"]
+
+    job = steps(script, size=6, env=short_deadlines).await_stall()
+    findings = job.await_report(lambda r: len(r.findings) == 2).findings
+    found = {(f["cause"], *(c["rank"] for c in f["culprits"])) for f in findings}
+    assert found == {("rank-absent", 1), ("gpu-blocked", 5)}
+
+
+@pytest.mark.sim_only
+def test_error_does_not_hide_a_fault_that_came_before_it(steps):
+    def script(rank):
+        own = {1: ["sleep"], 2: ["sleep seconds=1.5", "broadcast root=9"], 3: ["sleep"]}
+        start = ["init", f"split as=half color={rank // 2}", "allreduce comm=half", "sync"]
+        return [*start, "meet", "ready", *own.get(rank, ["allreduce comm=half"]), "sync"]
+
+    job = steps(script, size=4, env={"NCCLWATCH_COLLECTIVE_TIMEOUT": 3})
+    assert job.wait([2]) == [1]
+    time.sleep(2)
+    found = [(f["cause"], *(c["rank"] for c in f["culprits"])) for f in job.report().findings]
+    assert found == [("nccl-error", 2), ("rank-absent", 1)]
+
+
+@pytest.mark.sim_only
+def test_destroy_that_never_returns(steps, short_deadlines):
+    def env(rank):
+        return {**short_deadlines, "SIM_DESTROY_HANGS": 1 if rank == 1 else None}
+
+    job = steps(["init", "allreduce", "sync", "meet", "ready", "destroy"], env=env)
+    report = job.await_stall().report()
+    report.assert_finds("teardown-hang", [1], "likely")
 
 
 def test_communicators_used_in_opposite_order(hang):
     calls = ["allreduce", "allreduce comm=other"]
     job = hang(calls, odd=calls[::-1], setup=["init as=other", "allreduce comm=other"])
-    job.report().assert_finds("deadlock", [1], "likely")
+    report = job.report()
+    report.assert_finds("deadlock", [1], "likely")
+    assert re.search(
+        r"Cycle rank (\d) waits for rank \d .* waits for rank \1 ", report.first_screen
+    )
+    assert len(report.findings[0]["chain"]) == 2
 
 
 def test_both_sides_send_first(steps, short_deadlines):
@@ -348,3 +395,4 @@ def test_untraced_rank_is_a_suspect_and_no_more(hang):
     report = Report(*(t for t in job.traces.glob("*.nwtrace") if t != job.trace_of(1)))
     report.assert_finds("unknown", [1], "possible")
     assert report.gaps == ["no trace of rank 1"]
+    assert report.findings[0]["culprits"][0]["traced"] is False

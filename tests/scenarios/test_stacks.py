@@ -6,7 +6,6 @@ import platform
 import re
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +13,7 @@ import time
 
 import pytest
 from runner import BUILD, COMMAND, JOB, JOBS, SHIM, Report, run_report
-from tracefile import DUMP_SNAPSHOT, STALL_SNAPSHOT, TraceFile
+from tracefile import STALL_SNAPSHOT, TraceFile
 
 sim_only = pytest.mark.sim_only
 TORCH = [pytest.param("gloo", marks=sim_only), pytest.param("nccl", marks=pytest.mark.gpu_only)]
@@ -137,7 +136,9 @@ def test_threads_that_block_every_signal(stuck, tmp_path):
 
 
 def test_c_program_is_placed_too(hang):
-    report = hang(["allreduce"], odd=["compute"]).await_report(lambda r: "job.c:" in r.where)
+    report = hang(["allreduce"], odd=["compute"]).await_report(
+        lambda r: r.where.count(".c:") == 2 and "0,2" in r.where
+    )
     assert re.search(r"rank 1: in (compute|now) \(job.c:\d+\), running", report.where)
     assert re.search(r"ranks 0,2: in \w+ \(\w+.c:\d+\)", report.where)
 
@@ -180,7 +181,7 @@ def python_of(version):
 @sim_only
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
 def test_python_stacks_of_each_version(launch, version):
-    job = launch([[python_of(version), JOBS / "threads_job.py", "3"]])
+    job = launch([[python_of(version), JOBS / "threads_job.py", "parked", "3"]])
     job.await_ready()
     time.sleep(0.1)
     answer = dump(job)
@@ -207,25 +208,10 @@ def test_unknown_python_costs_only_its_frames(hang, tmp_path):
     assert report.findings[0]["confidence"] == "proved"
 
 
-def await_dump(job, token):
-    """As `ncclwatch dump` does, without reading the symbols. Returns how long the snapshot took."""
-    with open(os.open(job.traces / ".dump-request", os.O_RDWR | os.O_CREAT), "r+b") as request:
-        request.write(struct.pack("Q", token))
-    with job.trace_of(0).open("rb") as file:
-        offset = TraceFile(file.read(2048)).offset(DUMP_SNAPSHOT)
-
-        def header():
-            return struct.unpack("4Q", os.pread(file.fileno(), 32, offset))
-
-        job.await_condition(lambda: header()[3] == token, "the snapshot", pause=0.002)
-        return header()[2] / 1e9
-
-
 @sim_only
 def test_two_hundred_threads_are_all_there_and_merged(launch):
-    job = launch([[sys.executable, JOBS / "threads_job.py", "200"]])
+    job = launch([[sys.executable, JOBS / "threads_job.py", "parked", "200"]])
     job.await_ready()
-    print(f"the snapshot took {await_dump(job, 1):.3f} s")
     text = dump(job, "--stacks").stdout
     assert text.count("(5 alike)") == 40
 
@@ -241,7 +227,7 @@ def test_snapshots_leave_a_busy_job_alone(launch, tmp_path):
     job = launch(command, env=env)
     job.await_ready()
     for token in range(1000):
-        await_dump(job, token + 1)
+        job.await_dump(token + 1)
     job.release()
     assert job.finish().stdout(0) == bare.finish().stdout(0)
     assert job.stderr(0) == bare.stderr(0)

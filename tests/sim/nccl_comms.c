@@ -233,7 +233,7 @@ int ncclCommGrow(nw_nccl_comm comm, int size, const nw_nccl_id *id, int rank, nw
 
 static int run_finalize(struct job *job)
 {
-    while (job->comm->kernels)
+    while (job->comm->kernels || getenv("SIM_DESTROY_HANGS"))
         usleep(200);
     return 0;
 }

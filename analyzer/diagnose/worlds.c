@@ -1,0 +1,87 @@
+/* Picks the world to report on. */
+#include "common/progress.h"
+#include "diagnose/diagnose.h"
+#include "diagnose/stacks.h"
+
+static int urgency(const struct report *report)
+{
+    const struct world *world = report->world;
+    if (!report->findings->len)
+        return world->ranks->len ? 1 : 0;
+    if (report->stalled_ns && world->live)
+        return report->verdict == VERDICT_WAITING ? 4 : 5;
+    /* Tests fail on purpose, and never hang on purpose. */
+    return report->verdict == VERDICT_STALLED && world->is_test ? 3 : 2;
+}
+
+static bool is_more_urgent(const struct report *a, const struct report *b)
+{
+    return urgency(a) != urgency(b) ? urgency(a) > urgency(b) : a->failed_at >= b->failed_at;
+}
+
+static int oldest_first(const void *a, const void *b)
+{
+    return ORDER((*(struct report *const *)a)->world->began,
+                 (*(struct report *const *)b)->world->began);
+}
+
+GPtrArray *diagnose_worlds(const struct model *model)
+{
+    GPtrArray *reports = g_ptr_array_new_with_free_func((GDestroyNotify)report_free);
+    EACH (struct world, world, model->worlds) {
+        show_progress("diagnosing: job %u of %u", reports->len + 1, model->worlds->len);
+        g_ptr_array_add(reports, diagnose_world(world));
+    }
+    g_ptr_array_sort(reports, oldest_first);
+    return reports;
+}
+
+struct report *most_urgent(const GPtrArray *reports)
+{
+    struct report *chosen = NULL;
+    EACH (struct report, report, reports)
+        if (!chosen || is_more_urgent(report, chosen))
+            chosen = report;
+    return chosen;
+}
+
+GPtrArray *reports_named(const GPtrArray *reports, const char *name)
+{
+    GPtrArray *found = g_ptr_array_new();
+    EACH (struct report, report, reports)
+        if (g_strcmp0(report->world->label, name) == 0 || strcmp(report->world->id, name) == 0)
+            g_ptr_array_add(found, report);
+    bool is_exact = found->len;
+    EACH (struct report, report, reports)
+        if (!is_exact && name[0] &&
+            (g_str_has_prefix(report->world->id, name) ||
+             (report->world->label && strstr(report->world->label, name))))
+            g_ptr_array_add(found, report);
+    return found;
+}
+
+void finish_report(struct report *chosen, const GPtrArray *reports)
+{
+    const struct report *latest = NULL;
+    EACH (struct report, report, reports) {
+        if (report->world->ranks->len &&
+            (!latest || report->world->last_seen > latest->world->last_seen))
+            latest = report;
+        if (report != chosen && is_a_job(report))
+            g_ptr_array_add(chosen->others, report);
+    }
+    if (chosen->verdict != VERDICT_HEALTHY)
+        gather_stacks(chosen, chosen->as_of);
+    /* Someone who has fixed the job and run it again must not take this for the new run. */
+    if (latest && latest != chosen && !chosen->world->live)
+        say(chosen->notes, "This is an earlier job. The latest in these traces is %s.",
+            verdict_name(latest->verdict));
+}
+
+bool is_a_job(const struct report *report)
+{
+    EACH (struct process, process, report->world->processes)
+        if (!is_bystander(process))
+            return true;
+    return report->findings->len;
+}

@@ -1,0 +1,86 @@
+"""Time and memory of the report on made-up jobs, beside PyTorch's torchfrtrace."""
+
+import json
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+BUILD = Path(__file__).resolve().parents[2] / os.environ.get("BUILD", "build")
+OPERATIONS = 2000
+RUNS = 5
+
+
+def measure(command):
+    """Seconds, peak MiB and output. Through time(1), since a child starts with its parent's peak."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        began = time.perf_counter()
+        run = subprocess.run(
+            ["time", "-q", "-f%M", "-o", peak.name, *command], capture_output=True, check=False
+        )
+        return time.perf_counter() - began, int(peak.read()) / 1024, run.stdout + run.stderr
+
+
+def measure_report(ranks, operations, shape):
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        command = [BUILD / "tests/generate", folder, str(ranks), str(operations), shape]
+        culprit = json.loads(subprocess.check_output(command))["faults"][0]["rank"]
+        os.sync()
+        report = [BUILD / "bin/ncclwatch-report", "--format=json", folder]
+        times, peaks, outputs = zip(*(measure(report) for _ in range(RUNS)))
+    [finding] = json.loads(outputs[0])["findings"]
+    assert [c["rank"] for c in finding["culprits"]] == [culprit], finding
+    seconds = statistics.median(times)
+    print(
+        f"ncclwatch-report {ranks:7} ranks, {shape:4} {operations:4} calls: {seconds:7.3f} s "
+        f"({min(times):.3f} to {max(times):.3f}), {max(peaks):5.0f} MiB; "
+        f"a rank: {seconds / ranks * 1e6:.0f} us, {max(peaks) * 1024 / ranks:.1f} KiB",
+        flush=True,
+    )
+    return seconds, culprit
+
+
+def flight_recorder_entry(number):
+    return {
+        "record_id": number,
+        "process_group": ("0", "default_pg"),
+        "collective_seq_id": number + 1,
+        "p2p_seq_id": 0,
+        "profiling_name": "nccl:all_reduce",
+        "time_created_ns": number,
+        "input_sizes": [[1]],
+        "output_sizes": [[1]],
+        "input_dtypes": ["Float"],
+        "output_dtypes": ["Float"],
+        "state": "completed" if number < OPERATIONS - 1 else "scheduled",
+        "is_p2p": False,
+        "frames": [],
+    }
+
+
+def measure_torchfrtrace(ranks, culprit):
+    """The same job as Flight Recorder would dump it."""
+    entries = [flight_recorder_entry(number) for number in range(OPERATIONS)]
+    groups = {"0": {"name": "0", "desc": "default_pg", "ranks": str(list(range(ranks)))}}
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        for rank in range(ranks):
+            own = entries[:-1] if rank == culprit else entries
+            dump = {"version": "2.10", "pg_config": groups, "entries": own}
+            Path(folder, f"rank_{rank}").write_bytes(pickle.dumps(dump))
+        seconds, peak, output = measure([Path(sys.executable).with_name("torchfrtrace"), folder])
+    assert f"{{{culprit}}}".encode() in output, output[-2000:]
+    print(
+        f"torchfrtrace     {ranks:7} ranks, flat {OPERATIONS} calls: {seconds:7.3f} s, {peak:.0f} MiB"
+    )
+    return seconds
+
+
+ours, absent_rank = measure_report(1024, OPERATIONS, "flat")
+print(f"{measure_torchfrtrace(1024, absent_rank) / ours:.0f} times as fast")
+for size in (1024, 4096, 16384):
+    measure_report(size, OPERATIONS, "3d")
+measure_report(100_000, 30, "3d")

@@ -1,0 +1,89 @@
+/* libFuzzer's target: an archive, or traces one after another, through to every kind of report. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "diagnose/diagnose.h"
+#include "read/inputs.h"
+#include "render/render.h"
+
+#define MAGIC_SIZE (sizeof NW_TRACE_MAGIC - 1)
+/* A claimed size makes the report list that many ranks, which only slows the search. */
+#define MOST_RANKS_TRIED 4096
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Mutations would otherwise never get past the check words. */
+static void mend_checks(char *bytes, size_t size)
+{
+    struct nw_header header = {0};
+    memcpy(&header, bytes, MIN(size, sizeof header));
+    for (const struct nw_section *section = header.sections;
+         section < header.sections + NW_MAX_SECTIONS; section++) {
+        uint64_t room = section->offset < size ? size - section->offset : 0;
+        char *start = bytes + MIN(section->offset, size);
+        if (section->kind >= NW_SECTION_STALL_SNAPSHOT &&
+            section->kind <= NW_SECTION_DUMP_SNAPSHOT && section->used <= room &&
+            section->used >= sizeof(uint64_t))
+            memcpy(start, &(uint64_t){nw_snapshot_check(start, section->used)}, sizeof(uint64_t));
+        struct nw_op op;
+        for (uint64_t i = 0;
+             section->kind == NW_SECTION_OPS && i < MIN(section->used, room / sizeof op); i++) {
+            memcpy(&op, start + i * sizeof op, sizeof op);
+            op.check = nw_op_check(&op, op.sequence);
+            memcpy(start + i * sizeof op, &op, sizeof op);
+        }
+    }
+}
+
+static void add_traces(struct model *model, const uint8_t *data, size_t size)
+{
+    while (size > MAGIC_SIZE) {
+        const uint8_t *next = memmem(data + 1, size - 1, NW_TRACE_MAGIC, MAGIC_SIZE);
+        size_t length = next ? (size_t)(next - data) : size;
+        char *copy = memcpy(g_malloc(length), data, length);
+        mend_checks(copy, length);
+        g_autoptr(GBytes) bytes = g_bytes_new_take(copy, length);
+        struct trace *trace = trace_parse(bytes, STATE_ONLY, NULL);
+        if (trace) {
+            model_add(origin_new("input", 1, bytes), trace, model);
+            trace_free(trace);
+        }
+        data += length;
+        size -= length;
+    }
+}
+
+static void report_on(struct model *model)
+{
+    model_link(model);
+    EACH (struct world, world, model->worlds)
+        if (world->ranks_expected > MOST_RANKS_TRIED)
+            return;
+    g_autoptr(GPtrArray) reports = diagnose_worlds(model);
+    g_autoptr(GString) text = g_string_new("");
+    struct report *report = most_urgent(reports);
+    finish_report(report, reports);
+    render_text(report, text);
+    render_stacks(report, true, text);
+    render_json(report, text);
+    render_list_text(reports, report, text);
+    g_assert(g_utf8_validate(text->str, (gssize)text->len, NULL) && !strchr(text->str, '\x1b'));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autoptr(GPtrArray) skipped = g_ptr_array_new_with_free_func(g_free);
+    struct model *model = model_new();
+    struct inputs inputs = {model_add, model, .skipped = skipped};
+    int fd = memfd_create("input", 0);
+    if (size > MAGIC_SIZE && memcmp(data, NW_TRACE_MAGIC, MAGIC_SIZE) == 0)
+        add_traces(model, data, size);
+    else if (write(fd, data, size) == (ssize_t)size)
+        visit_traces(&inputs, words("/proc/self/fd/%d", fd).text);
+    if (model->processes->len)
+        report_on(model);
+    close(fd);
+    g_free(inputs.refusal);
+    model_free(model);
+    return 0;
+}

@@ -9,15 +9,19 @@
 #include "base/system.h"
 #include "facts/cgroup.h"
 #include "facts/facts.h"
+#include "folder/folders.h"
+#include "folder/keeper.h"
 #include "gpu/graphs.h"
 #include "gpu/poller.h"
 #include "gpu/replay.h"
+#include "gpu/syncs.h"
 #include "hooks/loader.h"
 #include "hooks/nccl_library.h"
 #include "hooks/next.h"
 #include "hooks/thread_entry.h"
 #include "nccl/caller.h"
 #include "nccl/keys.h"
+#include "ncclwatch/describe.h"
 #include "record/trace_file.h"
 #include "snapshot/sampler.h"
 #include "startup/descriptors.h"
@@ -68,6 +72,7 @@ bool nw_is_own_process(void)
 void nw_keep_trace(void)
 {
     NW_STORE(kept, true);
+    NW_SET_BITS(nw_self->flags, NW_PROCESS_OF_NOTE);
 }
 
 void nw_note_gap(enum nw_gap gap)
@@ -77,7 +82,7 @@ void nw_note_gap(enum nw_gap gap)
         nw_record_gap(gap);
 }
 
-static void record_exit(int status)
+static void record_exit(int status, bool runs_handlers)
 {
     if (!nw_observing() || !nw_is_own_process())
         return;
@@ -85,28 +90,38 @@ static void record_exit(int status)
         nw_poller_stop();
         nw_watchdog_flush();
         nw_sample_cgroup();
-    } else if (status == 0 && !NW_LOAD(kept) && !file.error) {
-        nw_trace_file_remove(&file);
     }
     if (NW_LOAD(nw_self->ending) == NW_ENDING_DEADLINE)
         return;
     nw_self->exit_status = status & 0xff;
     nw_self->ended_ns = nw_now();
     NW_STORE(nw_self->ending, NW_ENDING_EXIT);
+    if (file.error)
+        return;
+    bool is_unwanted =
+        NW_LOAD(nw_self->flags) & NW_PROCESS_BYSTANDER && status == 0 && !NW_LOAD(kept);
+    /* An attendant's earlier copies are out there, and must not look like a death. */
+    if (is_unwanted && !(nw_active() && nw_folders.copies))
+        nw_trace_file_remove(&file);
+    else
+        nw_keeper_finish(nw_file_name(file.path), runs_handlers);
+    int error = nw_take_copy_error();
+    if (error)
+        nw_say(NW_COPY_COMPLAINT, nw_folders.named, nw_describe_error(error).text, nw_folders.live);
 }
 
 static void at_exit(int status, void *unused)
 {
     (void)unused;
     int saved_errno = errno;
-    record_exit(status);
+    record_exit(status, true);
     errno = saved_errno;
 }
 
 /* Python's multiprocessing workers leave through this, without exit handlers. */
 NW_EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): it is libc's, wrapped
 {
-    record_exit(status);
+    record_exit(status, false);
     NW_NEXT(_exit)(status);
     for (;;)
         syscall(SYS_exit_group, status);
@@ -135,6 +150,8 @@ static void after_fork_in_child(void)
     forked = true;
     kept = false;
     nw_caller_forget();
+    nw_syncs_forget();
+    nw_keeper_forget();
     nw_descriptors_forget();
     nw_peer_waits_forget();
 }
@@ -151,7 +168,13 @@ static void start_threads(bool on_disk)
         nw_record_gap(NW_GAP_NO_WATCHDOG);
         nw_say("can't start a thread: %s. Calls are recorded, but have no deadline.",
                strerror(error));
-    } else if (on_disk && (error = nw_sampler_start())) {
+        return;
+    }
+    if (on_disk)
+        error = nw_keeper_start(nw_file_name(file.path));
+    if (on_disk && !error)
+        error = nw_sampler_start();
+    if (error) {
         nw_say("can't start a thread: %s. There will be no stacks.", strerror(error));
     }
 }
@@ -166,8 +189,8 @@ static bool open_trace(void)
     struct nw_process process = {.gaps = NW_LOAD(early_gaps),
                                  .flags = NW_PROCESS_BYSTANDER | (forked ? NW_PROCESS_FORKED : 0)};
     nw_identify_process(&process);
-    if (!nw_trace_file_open(&file, nw_settings.directory, process.host, size,
-                            nw_bystander_size(size)))
+    nw_find_folders(&nw_folders);
+    if (!nw_trace_file_open(&file, process.host, size, nw_bystander_size(size)))
         return false;
     nw_recorder_start(file.memory, size);
     *nw_self = process;
@@ -176,7 +199,8 @@ static bool open_trace(void)
     nw_endpoints_start();
     nw_descriptors_start();
     nw_recorder_publish();
-    kept = nw_settings_scope_is_all();
+    if (nw_settings_scope_is_all())
+        nw_keep_trace();
     on_exit(at_exit, NULL);
     return true;
 }
@@ -184,14 +208,16 @@ static bool open_trace(void)
 static bool start(void)
 {
     nw_settings_load(true);
-    if (!nw_trace_file_grow(&file) || !nw_comms_start() || !nw_callers_start()) {
+    if (!nw_trace_file_grow(&file) || !nw_comms_start() || !nw_callers_start() ||
+        !nw_syncs_start()) {
         nw_say("out of memory; nothing is recorded");
         return false;
     }
     if (file.error)
         nw_say("can't write a trace in %s: %s. The job goes on, with its deadlines; set "
-               "NCCLWATCH_DIR to a folder with room that it may write.",
-               nw_settings.directory, strerror(file.error));
+               "%s to a folder with room that it may write.",
+               nw_folders.live, strerror(file.error),
+               nw_folders.copies ? "NCCLWATCH_LIVE_DIR" : "NCCLWATCH_DIR");
     memcpy(nw_self->deadlines_ns, nw_settings.deadlines_ns, sizeof nw_settings.deadlines_ns);
     nw_record_process_facts();
     nw_record_host_facts();
@@ -199,7 +225,6 @@ static bool start(void)
     nw_graphs_start();
     nw_replays_start();
     NW_STORE(nw_self->heartbeat_ns, nw_now());
-    NW_CLEAR_BITS(nw_self->flags, NW_PROCESS_BYSTANDER);
     start_threads(!file.error);
     return true;
 }
@@ -220,11 +245,26 @@ bool nw_observe(void)
     return nw_observing();
 }
 
-bool nw_activate(void)
+static bool wake_up(void)
 {
     if (!nw_active() && nw_observe())
         advance(OBSERVING, start);
     return nw_active();
+}
+
+bool nw_activate(void)
+{
+    if (!wake_up())
+        return false;
+    if (NW_LOAD(nw_self->flags) & NW_PROCESS_BYSTANDER)
+        NW_CLEAR_BITS(nw_self->flags, NW_PROCESS_BYSTANDER);
+    return true;
+}
+
+void nw_attend(void)
+{
+    if (wake_up())
+        NW_SET_BITS(nw_self->flags, NW_PROCESS_ATTENDANT);
 }
 
 /* Children may start in another folder. This is done here because only now is there no other

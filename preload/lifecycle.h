@@ -14,6 +14,9 @@ bool nw_observing(void);
 bool nw_activate(void);
 bool nw_active(void);
 
+/* Starts the threads of a server's process that has no rank, and leaves it a bystander. */
+void nw_attend(void);
+
 /* False in the child of a vfork, which shares its parent's memory. */
 bool nw_is_own_process(void);
 

@@ -84,9 +84,16 @@ test-full: test
 	@$(BUILD)/venv/bin/python tests/campaign/campaign.py 10000 1000000
 	@$(MAKE) --no-print-directory fuzz
 
+COST := $(BUILD)/tests/cost
+$(BUILD)/obj/tests/bench/%.o: PART_FLAGS = $(TEST_FLAGS)
+$(BUILD)/tests/libnccl.so.null: $(BUILD)/obj/tests/bench/null_nccl.o
+	mkdir -p $(@D) && $(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) -o $@ $^
+$(COST): $(BUILD)/obj/tests/bench/cost.o $(BUILD)/tests/libnccl.so.null
+	$(LINK_JOB) -pthread -Wl,-rpath,'$$ORIGIN'
+
 bench:
 	@scripts/install-deps bench
-	@$(REMAKE) test-programs
+	@$(REMAKE) test-programs $(COST)
 	@for script in $(or $(BENCH),$(basename $(notdir $(wildcard tests/bench/*.py)))); do \
 	    $(BUILD)/venv/bin/python tests/bench/$$script.py || exit; done
 

@@ -43,7 +43,8 @@ static struct model *read_folder(const char *folder)
 
 static bool can_answer(const struct process *process)
 {
-    return process->live && !is_bystander(process) && !process->origin->member;
+    bool has_threads = !is_bystander(process) || process->info.flags & NW_PROCESS_ATTENDANT;
+    return process->live && has_threads && !process->origin->member;
 }
 
 static bool has_answered(const struct process *process, uint64_t token)
@@ -97,10 +98,6 @@ static void print_world(const struct world *world, uint64_t token, bool whole)
     g_autoptr(GString) text = g_string_new("");
     g_autoptr(GPtrArray) silent = g_ptr_array_new();
     struct report *report = report_new(world);
-    EACH (struct process, process, world->processes) /* so that only the answers are shown */
-        for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)
-            if (kind != DUMP_SNAPSHOT || !has_answered(process, token))
-                g_clear_pointer(&process->snapshots[kind], snapshot_free);
     gather_stacks(report, NEVER);
     find_silent(world->processes, token, silent);
     g_string_append_printf(text, "Job %s, %u %s\n", world->label ? world->label : world->id,
@@ -124,13 +121,21 @@ static int dump(const char *folder, bool whole)
         model_free(model);
         return STATUS_USAGE;
     }
-    gint64 end = g_get_monotonic_time() + PATIENCE_US;
+    gint64 poll_us = 0; /* processes that publish copies look for requests seldom */
+    EACH (struct process, process, model->processes)
+        if (can_answer(process))
+            poll_us = MAX(poll_us, (gint64)(process->copy_interval_ns / NW_POLLS_A_COPY / 1000));
+    gint64 end = g_get_monotonic_time() + PATIENCE_US + poll_us;
     do {
         model_free(model);
-        g_usleep(PAUSE_US);
+        g_usleep(MAX(PAUSE_US, poll_us / 10));
         model = read_folder(folder);
         find_silent(model->processes, token, silent);
     } while (silent->len && g_get_monotonic_time() < end);
+    EACH (struct process, process, model->processes) /* so that only the answers are shown */
+        for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)
+            if (kind != DUMP_SNAPSHOT || !has_answered(process, token))
+                g_clear_pointer(&process->snapshots[kind], snapshot_free);
     EACH (struct world, world, model->worlds)
         if (world->live && (world->ranks->len || !is_bystander(world->processes->pdata[0])))
             print_world(world, token, whole);

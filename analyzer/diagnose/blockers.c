@@ -11,6 +11,7 @@ enum lag {
     LAG_LATE,
     LAG_HOST,
     LAG_GPU,
+    LAG_UNSEEN,        /* its copy is from before the wait */
     LAG_DONE_AND_GONE, /* a kernel finishes before its process has sent all of its data */
     LAG_ARRIVED,
     LAG_DONE,
@@ -45,6 +46,8 @@ static bool is_gone(const struct wait_graph *graph, const struct meeting *meetin
                     const struct process *process)
 {
     const struct process *waiter = ((const struct member *)meeting->waiters->pdata[0])->process;
+    if (is_old_copy(process, NEVER))
+        return false;
     if (!clocks_comparable(process, waiter))
         return !process->live && !was_stalled(process) && (process->info.ending || waiter->live);
     int64_t slack = slack_for(meeting, process) + (process->info.ending ? 0 : SILENCE);
@@ -54,6 +57,17 @@ static bool is_gone(const struct wait_graph *graph, const struct meeting *meetin
     bool surely = !process->live || seen < meeting->stall.since / 2 + judged / 2;
     return seen + slack < judged && surely && !(process->info.gaps & NW_GAP_NO_WATCHDOG) &&
            !was_stalled(process);
+}
+
+/* Only a copy from well into the wait shows that the rank had not simply yet to come. */
+static bool is_unseen(const struct meeting *meeting, const struct process *process)
+{
+    uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
+    int64_t enough =
+        (int64_t)MIN(MIN(deadline ? deadline : NW_DEFAULT_DEADLINE, meeting->stall.waited_ns) / 2,
+                     INT64_MAX / 4);
+    return is_old_copy(process, meeting->stall.since + enough) ||
+           (!process->clock_aligned && is_old_copy(process, NEVER));
 }
 
 static bool came_late(const struct meeting *meeting, const struct member *peer, uint64_t came_ns)
@@ -78,6 +92,8 @@ static enum lag lag_of(const struct wait_graph *graph, struct meeting *meeting,
                    : LAG_DONE;
     if (gone)
         return LAG_GONE;
+    if (is_unseen(meeting, peer->process) && !creating && lane->started < meeting->need)
+        return LAG_UNSEEN;
     if (came_late(meeting, peer, creating ? entry->created_ns : lane->front_ns))
         return LAG_LATE;
     if (creating)
@@ -95,7 +111,11 @@ static enum lag lag_of(const struct wait_graph *graph, struct meeting *meeting,
 static void link_rank(struct wait_graph *graph, struct node *node, struct rank *rank, bool guessed)
 {
     bool gone = is_gone(graph, node->meeting, rank->process);
-    struct node *blocker = graph_rank_node(graph, gone ? NODE_GONE : NODE_HOST, rank);
+    struct node *blocker = graph_rank_node(graph,
+                                           gone                                      ? NODE_GONE
+                                           : is_unseen(node->meeting, rank->process) ? NODE_UNSEEN
+                                                                                     : NODE_HOST,
+                                           rank);
     blocker->guessed |= guessed;
     graph_link(node, blocker);
 }
@@ -147,11 +167,9 @@ static int gather_peers(const struct meeting *meeting, GPtrArray *peers)
 
 void find_blockers(struct wait_graph *graph, struct node *node)
 {
-    static const enum node_kind node_kinds[] = {[LAG_GONE] = NODE_GONE,
-                                                [LAG_LATE] = NODE_LATE,
-                                                [LAG_HOST] = NODE_HOST,
-                                                [LAG_GPU] = NODE_GPU,
-                                                [LAG_DONE_AND_GONE] = NODE_GONE};
+    static const enum node_kind node_kinds[] = {
+        [LAG_GONE] = NODE_GONE, [LAG_LATE] = NODE_LATE,     [LAG_HOST] = NODE_HOST,
+        [LAG_GPU] = NODE_GPU,   [LAG_UNSEEN] = NODE_UNSEEN, [LAG_DONE_AND_GONE] = NODE_GONE};
     struct meeting *meeting = node->meeting;
     g_autoptr(GPtrArray) peers = g_ptr_array_new();
     g_autoptr(GPtrArray) furthest = g_ptr_array_new();
@@ -159,6 +177,7 @@ void find_blockers(struct wait_graph *graph, struct node *node)
     enum lag worst = LAG_ARRIVED;
     EACH (struct member, peer, peers) {
         enum lag lag = lag_of(graph, meeting, peer);
+        meeting->sketchy |= lag == LAG_UNSEEN;
         if (lag < worst)
             g_ptr_array_set_size(furthest, 0);
         worst = MIN(worst, lag);

@@ -1,6 +1,7 @@
 #include "diagnose/conduct.h"
 
 #include "diagnose/phrases.h"
+#include "diagnose/servers.h"
 #include "diagnose/stacks.h"
 #include "symbols/own_code.h"
 
@@ -9,6 +10,7 @@
 #define HELPER_RATE (256 * 1024)
 #define GROWTH_RATE (1024 * 1024)
 #define CHILD_PERCENT 15
+#define GPU_PERCENT 25
 #define NEW_STACKS_PERCENT 50
 
 /* A pause between steps is at least this long, and this many times the gaps within one. */
@@ -37,6 +39,9 @@ static struct nw_words work_in(const struct nw_activity *sample)
                      name_bytes(children).text);
     if (own >= OWN_RATE || helpers >= HELPER_RATE)
         return words("reading or writing %s a second", name_bytes(own + helpers).text);
+    if (sample->gpu_share >= GPU_PERCENT)
+        return words("running GPU work that it waits for %u%% of the time",
+                     MIN(sample->gpu_share, 100));
     if (growth >= GROWTH_RATE)
         return words("filling %s of memory a second", name_bytes(growth).text);
     return words("%s", sample->new_stack_share >= NEW_STACKS_PERCENT
@@ -49,6 +54,8 @@ struct work work_before(const struct process *process, int64_t time)
     struct work work = {0};
     uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
     int64_t end = MIN(time, process_last_seen(process));
+    if (awaits_next_step(process, time)) /* which spins for a while, through many lines */
+        return work;
     EACH_ENTRY (const struct nw_activity, sample, process->activity) {
         uint64_t window =
             MAX((deadline ? deadline : NW_DEFAULT_DEADLINE) / 4, sample->interval_ns * 4);
@@ -68,10 +75,14 @@ bool may_be_working(const struct process *process, int64_t time)
                        thread->stack->block == NW_BLOCK_CHILD));
 }
 
-static bool has_frame_in(const struct stack *stack, const char *file)
+/* These wait on a pipe or a queue as a server does. */
+static bool waits_for_its_own_work(const struct stack *stack)
 {
-    for (const struct frame *frame = stack->python; frame; frame = frame->caller)
-        if (g_str_has_suffix(frame->file, file))
+    const struct frame *own = own_python_frame(stack);
+    for (const struct frame *frame = stack->python; frame != own; frame = frame->caller)
+        if (g_str_has_suffix(frame->file, "/dataloader.py") ||
+            g_str_has_suffix(frame->file, "/subprocess.py") ||
+            g_str_has_suffix(frame->file, "/popen_fork.py"))
             return true;
     return false;
 }
@@ -79,15 +90,31 @@ static bool has_frame_in(const struct stack *stack, const char *file)
 const struct thread *awaits_input(const struct process *process, int64_t time)
 {
     const struct thread *thread = leading_thread(snapshot_at(process, time));
-    /* These wait in the same way, for work of the rank's own. */
-    if (!thread || has_frame_in(thread->stack, "/dataloader.py") ||
-        has_frame_in(thread->stack, "/subprocess.py") ||
-        has_frame_in(thread->stack, "/popen_fork.py"))
+    if (!thread || waits_for_its_own_work(thread->stack))
         return NULL;
     const struct stack *stack = thread->stack;
     bool on_a_queue = stack->block == NW_BLOCK_LOCK &&
                       (has_frame_in(stack, "/queue.py") || has_frame_in(stack, "/queues.py"));
     return stack->block == NW_BLOCK_INPUT || on_a_queue ? thread : NULL;
+}
+
+void advise_on_log(struct finding *finding, const struct process *process, int64_t since,
+                   int64_t time)
+{
+    /* By its own host's clock, as its log has it. */
+    uint64_t own =
+        (uint64_t)since - (uint64_t)world_time(process, 0) + (uint64_t)process->info.wall_offset_ns;
+    struct nw_words when = name_time((int64_t)own, "%T UTC on %F");
+    if (awaits_next_step(process, time) || awaits_input(process, time))
+        say(finding->fix,
+            "It went back to its queue in mid-step, as after an exception that was caught. "
+            "Read its log at %s for that.",
+            when.text);
+    else
+        say(finding->fix,
+            "Read its log around %s for an error or an early return, and look for a branch "
+            "that only this rank takes.",
+            when.text);
 }
 
 static bool same_call(const struct nw_op *op, uint32_t comm, const struct nw_args *args)

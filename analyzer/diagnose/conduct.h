@@ -2,6 +2,7 @@
 #ifndef DIAGNOSE_CONDUCT_H
 #define DIAGNOSE_CONDUCT_H
 
+#include "diagnose/report.h"
 #include "diagnose/wait_graph.h"
 
 struct work {
@@ -22,6 +23,10 @@ bool may_be_working(const struct process *process, int64_t time);
 
 /* Its leading thread, if that waits on a pipe, a terminal, a client or a Python queue. */
 const struct thread *awaits_input(const struct process *process, int64_t time);
+
+/* Says when to look in an absent rank's log: `since` is when the others began to wait. */
+void advise_on_log(struct finding *finding, const struct process *process, int64_t since,
+                   int64_t time);
 
 /* Whether its history shows that it never used to pause before the call that is awaited. */
 bool left_a_step_midway(const struct member *sender, const struct meeting *meeting);

@@ -100,8 +100,31 @@ static void find_untraced(struct report *report)
     }
 }
 
+static void say_ages_of_copies(struct report *report)
+{
+    g_autoptr(GHashTable) by_age = new_index();
+    g_autoptr(GPtrArray) ages = g_ptr_array_new_with_free_func(g_free);
+    EACH (struct process, process, report->world->processes) {
+        if (!process->copy_interval_ns || !process->ranks->len)
+            continue;
+        uint64_t step = process->copy_interval_ns / 4;
+        struct nw_words age = nw_duration((age_of_copy(process) / step + 1) * step);
+        if (!index_get(by_age, age.text)->len)
+            g_ptr_array_add(ages, g_strdup(age.text));
+        index_add(by_age, age.text, process);
+    }
+    EACH (char, age, ages)
+        say(report->copies, "%s: under %s old", name_processes(index_get(by_age, age)).text, age);
+}
+
+uint64_t age_of_copy(const struct process *process)
+{
+    return (uint64_t)MAX(process->world->last_seen - process_last_seen(process), 0);
+}
+
 void find_gaps(struct report *report)
 {
+    say_ages_of_copies(report);
     find_untraced(report);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
         g_autoptr(GPtrArray) affected = g_ptr_array_new();

@@ -12,7 +12,8 @@
 
 bool has_departed_badly(const struct process *process)
 {
-    return !process->live && !exited_cleanly(process) && process->info.ending != NW_ENDING_DEADLINE;
+    return !process->live && !exited_cleanly(process) &&
+           process->info.ending != NW_ENDING_DEADLINE && !is_old_copy(process, NEVER);
 }
 
 static bool gave_up_waiting(const struct process *process)
@@ -113,8 +114,15 @@ static void describe_kill(struct finding *finding, const struct process *process
     finding->cause = CAUSE_RANK_KILLED;
     if (fate->memory_kill) {
         doubt(finding, LIKELY); /* the count doesn't say whom it hit */
-        summarize(finding, "%s was killed for want of memory", who);
-        say(finding->evidence, "Its cgroup counted an out-of-memory kill as it died");
+        summarize(finding, "%s %s killed for want of memory", who,
+                  plural(finding->culprits->len, "was", "were"));
+        if (fate->memory_was_full)
+            say(finding->evidence, "Nothing saw it die, and its cgroup was then using %s of %s%s",
+                name_bytes(process->info.memory_use).text,
+                name_bytes(process->info.memory_limit).text,
+                process->info.memory_rise ? ", and rising" : "");
+        else
+            say(finding->evidence, "Its cgroup counted an out-of-memory kill as it died");
         say(finding->fix,
             "Raise the memory limit (Docker: --memory; Kubernetes: resources.limits.memory; "
             "Slurm: --mem), or use fewer data-loader workers. This is host memory.");
@@ -165,8 +173,9 @@ static bool blame_lost_host(struct finding *finding, const struct process *lost)
             outlived |= process->live || later > 0 || process->info.ending;
         else if (is_bystander(process))
             continue;
-        else if (process->fate.kind == FATE_RUNNING || process->info.ending ||
-                 process->fate.certain || process->fate.memory_kill || ABS(later) > AT_ONCE)
+        else if (process->fate.kind == FATE_RUNNING || is_old_copy(process, NEVER) ||
+                 process->info.ending || process->fate.certain || process->fate.memory_kill ||
+                 ABS(later) > AT_ONCE)
             return false;
         else
             g_ptr_array_add(fellows, process);

@@ -4,17 +4,23 @@
 #include "diagnose/conduct.h"
 #include "diagnose/coverage.h"
 #include "diagnose/rules.h"
+#include "diagnose/servers.h"
+#include "model/hosts.h"
 
 /* A wait that is worth mentioning before its deadline. */
 #define NOTABLE_WAIT (10 * NW_SECOND)
+
+/* A server that is at work communicates all the time. Snapshots come before this has passed. */
+#define SERVERS_PAUSE (15 * NW_SECOND)
 
 static void (*const rules[])(struct report *, struct wait_graph *) = {
     rule_rank_layout,     rule_call_mismatch,    rule_port_taken,      rule_shared_memory,
     rule_resource_limit,  rule_interface_filter, rule_name_resolution, rule_failed_connect,
     rule_launcher_layout, rule_first_error,      rule_peer_wait,       rule_connection_reset,
     rule_rank_gone,       rule_rank_absent,      rule_gpu_blocked,     rule_deadlock,
-    set_aside_untraced,   rule_all_arrived,      rule_untraced,        rule_gpu_stall,
-    rule_teardown,        rule_first_death,      rule_disagreement,    rule_fabric,
+    set_aside_untraced,   rule_all_arrived,      rule_old_copies,      rule_untraced,
+    rule_gpu_stall,       rule_teardown,         rule_first_death,     rule_disagreement,
+    rule_fabric,
 };
 
 /* The longest wait in the world, whether or not it is a stall. */
@@ -63,9 +69,10 @@ static void add_unknown(struct report *report)
 
 static bool made_progress_lately(const struct world *world)
 {
+    uint64_t longest_pause = is_server(world) ? SERVERS_PAUSE : UINT64_MAX;
     EACH (struct process, process, world->processes) {
         uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
-        uint64_t horizon = deadline ? deadline : NW_DEFAULT_DEADLINE;
+        uint64_t horizon = MIN(deadline ? deadline : NW_DEFAULT_DEADLINE, longest_pause);
         uint64_t traffic = MAX(process->info.traffic_ns, process->info.started_up_ns);
         if (process->live && traffic && traffic + horizon > process->info.heartbeat_ns)
             return true;
@@ -127,6 +134,8 @@ static char *find_doubt(const struct report *report)
                                name_comm(uneven).text);
     if (report->blind)
         return g_strdup("no fault was seen, but not everything was visible");
+    if (world->live && !wait && is_server(world) && !made_progress_lately(world))
+        return g_strdup("the server has not communicated lately, and is not seen to be idle");
     if (world->live && !made_progress_lately(world))
         return g_strdup(wait ? "the job is waiting, and no deadline has passed"
                              : "the job is running, and has not communicated lately");
@@ -139,6 +148,8 @@ static char *find_patience(const struct report *report)
     const struct rank *worker = NULL;
     if (report->blind || made_progress_lately(report->world))
         return NULL;
+    if (is_idle_server(report->world))
+        return g_strdup("the server is idle: each of its processes waits for a request");
     EACH (struct rank, rank, report->world->ranks) {
         if (has_departed_badly(rank->process))
             return NULL;
@@ -219,6 +230,26 @@ static void tidy_findings(struct report *report)
         report->verdict = VERDICT_WAITING;
 }
 
+/* An exception from the allocator is what most often takes a rank away from its peers. */
+static void say_refused_memory(struct finding *finding)
+{
+    EACH_ENTRY (const struct culprit, culprit, finding->culprits) {
+        const struct process *process = culprit->process;
+        if (!process || is_no_fault(finding) ||
+            process->info.refused_gpu_ns <= last_communication(process))
+            continue;
+        g_ptr_array_insert(
+            finding->evidence, MIN((int)finding->evidence->len, 1),
+            g_strdup_printf(
+                "%s ran out of GPU memory at %s: %s was refused", name_process(process).text,
+                name_time(wall_time(process, process->info.refused_gpu_ns), "%T UTC").text,
+                name_bytes(process->info.refused_gpu_bytes).text));
+        say(finding->fix,
+            "Use less GPU memory: a smaller batch, or for vLLM a lower --gpu-memory-utilization.");
+        return;
+    }
+}
+
 struct report *diagnose_world(const struct world *world)
 {
     struct report *report = report_new(world);
@@ -236,6 +267,8 @@ struct report *diagnose_world(const struct world *world)
     if (stalled && !report->findings->len)
         add_unknown(report);
     tidy_findings(report);
+    EACH (struct finding, finding, report->findings)
+        say_refused_memory(finding);
 
     find_gaps(report);
     if (!report->findings->len)

@@ -14,7 +14,7 @@ struct report *most_urgent(const GPtrArray *reports);
 /* Those with this id or label; failing that, with the start of an id or a part of a label. */
 GPtrArray *reports_named(const GPtrArray *reports, const char *name);
 
-/* False for a stray process that met nobody and shows no fault, such as a test runner. */
+/* False for a launcher, a test runner or a stray process that shows no fault of its own. */
 bool is_a_job(const struct report *report);
 
 /* Adds what only the report that is shown needs: its stacks, and the other jobs. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "diagnose/servers.h"
+
 const char *plural(uint64_t count, const char *one, const char *many)
 {
     return count == 1 ? one : many;
@@ -72,6 +74,9 @@ struct nw_words name_members(const GPtrArray *members)
 
 struct nw_words name_processes(const GPtrArray *processes)
 {
+    const struct process *first = processes->len ? processes->pdata[0] : NULL;
+    if (processes->len == 1 && role_of(first))
+        return words("%s (pid %u)", role_of(first), first->info.pid);
     g_autoptr(GArray) names = new_names();
     EACH (struct process, process, processes) {
         EACH (struct rank, rank, process->ranks)

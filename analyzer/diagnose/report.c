@@ -70,6 +70,8 @@ struct report *report_new(const struct world *world)
     report->stacks = g_ptr_array_new_with_free_func(stack_group_free);
     report->whereabouts = g_ptr_array_new_with_free_func(g_free);
     report->notes = g_ptr_array_new_with_free_func(g_free);
+    report->copies = g_ptr_array_new_with_free_func(g_free);
+    report->other_failures = g_ptr_array_new_with_free_func(g_free);
     report->gaps = g_ptr_array_new_with_free_func(g_free);
     return report;
 }
@@ -82,6 +84,8 @@ void report_free(struct report *report)
     g_ptr_array_unref(report->stacks);
     g_ptr_array_unref(report->whereabouts);
     g_ptr_array_unref(report->notes);
+    g_ptr_array_unref(report->copies);
+    g_ptr_array_unref(report->other_failures);
     g_ptr_array_unref(report->gaps);
     g_free(report);
 }

@@ -98,6 +98,7 @@ struct stack_group {
 struct report {
     const struct world *world;
     GPtrArray *others; /* the other jobs' reports */
+    GPtrArray *other_failures;
     enum verdict verdict;
     char *summary;       /* where there is no finding */
     uint64_t stalled_ns; /* the longest wait */
@@ -108,7 +109,8 @@ struct report {
     GPtrArray *whereabouts;
     GPtrArray *notes;
     GPtrArray *gaps;
-    bool blind; /* a gap could hide a fault */
+    GPtrArray *copies; /* how old they are */
+    bool blind;        /* a gap could hide a fault */
 };
 
 struct report *report_new(const struct world *world);

@@ -50,7 +50,7 @@ struct finding *blame_roots(struct report *report, const struct wait_graph *grap
         blame(finding, node->rank);
         if (node->guessed || (member && member->entry.flags & NW_COMM_LANES_DROPPED))
             doubt(finding, POSSIBLE);
-        if (member && !member_counts_exact(member))
+        if ((member && !member_counts_exact(member)) || is_old_copy(node->rank->process, NEVER))
             doubt(finding, LIKELY);
     }
     /* Of several roots, one may be waiting for another outside NCCL; or for an untraced rank. */

@@ -180,8 +180,7 @@ static struct finding *absent(struct report *report, const struct wait_graph *gr
     }
 
     advise_stack_dump(finding, first->process);
-    say(finding->fix, "Read its log for an error or an early return, and look for a branch that "
-                      "only this rank takes. Every rank must make the same calls.");
+    advise_on_log(finding, first->process, meeting->stall.since, report->as_of);
     if (!is_creation(meeting) && member_counts_exact(meeting->waiters->pdata[0]))
         say(finding->ruled_out, "a mismatch (the calls that it did make agree)");
     say(finding->ruled_out, "the network or a dead process");

@@ -2,6 +2,7 @@
  * graph. Nothing within a process can prove either. */
 #include "diagnose/rules.h"
 
+#include "diagnose/servers.h"
 #include "model/hosts.h"
 
 static bool spans_hosts(const struct comm *comm)
@@ -37,6 +38,7 @@ static void advise_on_transport(struct finding *finding, const struct meeting *m
     else
         say(finding->fix, "P2P is already off. Rerun once with NCCL_SHM_DISABLE=1 and "
                           "NCCL_NVLS_ENABLE=0, then try a newer NCCL.");
+    advise_on_own_all_reduce(finding, process->world);
 }
 
 /* A rank that is ahead has finished its own part. It did not skip anything, and nor did the rest.
@@ -80,7 +82,7 @@ static void describe_transport(struct finding *finding, const struct meeting *me
         say(finding->ruled_out, "a busy GPU (every stream reached the call)");
 }
 
-static void describe_graph(struct finding *finding)
+static void describe_graph(struct finding *finding, const struct world *world)
 {
     finding->cause = CAUSE_GPU_STALL;
     summarize(finding, "all ranks launched the same CUDA graph, and it never finished");
@@ -88,6 +90,7 @@ static void describe_graph(struct finding *finding)
         "Inside a graph, a stuck kernel on one rank looks like a stuck transport");
     say(finding->fix, "Rerun without CUDA graphs (vLLM: --enforce-eager; SGLang: "
                       "--disable-cuda-graph). The report will then name the rank or the call.");
+    advise_on_own_all_reduce(finding, world);
     say(finding->ruled_out, "a skipped launch or a mismatch");
 }
 
@@ -150,7 +153,7 @@ void rule_all_arrived(struct report *report, struct wait_graph *graph)
     if (meeting->kind == NW_LANE_NONE || meeting->kind == NW_LANE_SETUP)
         describe_setup(finding, meeting);
     else if (any_is_in_a_graph(meeting))
-        describe_graph(finding);
+        describe_graph(finding, graph->world);
     else
         describe_transport(finding, meeting);
     if (stuck > 1)

@@ -8,7 +8,9 @@ static int64_t left_at(const struct member *member)
 {
     if (member->entry.teardown_ns)
         return world_time(member->process, member->entry.teardown_ns);
-    return member->process->live ? NEVER : process_last_seen(member->process);
+    return member->process->live || is_old_copy(member->process, NEVER)
+               ? NEVER
+               : process_last_seen(member->process);
 }
 
 /* The peers that went first, if that was before the error. Old NCCLs call a lost peer a system

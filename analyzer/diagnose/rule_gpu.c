@@ -1,16 +1,9 @@
-/* gpu-blocked and gpu-stall: GPU work that is not NCCL's never finished. */
+/* gpu-blocked: the others wait in NCCL for a rank whose GPU is stuck in other work. */
 #include "diagnose/rules.h"
+#include "diagnose/servers.h"
 
 /* Several polls: counts older than this prove nothing. */
 #define FRESH ((int64_t)NW_SECOND)
-
-static bool is_in_plain_graph(const struct rank *rank)
-{
-    EACH (struct member, member, rank->members)
-        if (!member->comm && judge_wait(member, NW_WAIT_GPU).gravity >= STANDING)
-            return true;
-    return false;
-}
 
 static void weigh_rank(struct finding *finding, const struct wait_graph *graph,
                        const struct meeting *meeting, const struct rank *rank)
@@ -56,6 +49,7 @@ static struct finding *blocked(struct report *report, const struct wait_graph *g
         first->process->info.host, first->process->info.pid);
     say(finding->fix, "Or rerun with CUDA_LAUNCH_BLOCKING=1, so that its stack shows the launch. "
                       "Check `dmesg` there for Xid errors.");
+    advise_on_own_all_reduce(finding, graph->world);
     say(finding->ruled_out, "the network (the call never started on its GPU)");
     return finding;
 }
@@ -63,32 +57,4 @@ static struct finding *blocked(struct report *report, const struct wait_graph *g
 void rule_gpu_blocked(struct report *report, struct wait_graph *graph)
 {
     for_each_roots(report, graph, NODE_GPU, blocked);
-}
-
-/* No rank waits for these in NCCL. They may spin in a kernel of their own for a rank that never
- * came, so they are not to blame. */
-void rule_gpu_stall(struct report *report, struct wait_graph *graph)
-{
-    g_autoptr(GPtrArray) stuck = g_ptr_array_new();
-    g_autoptr(GPtrArray) others = g_ptr_array_new();
-    EACH (struct rank, rank, graph->world->ranks) {
-        const struct node *node = graph->of_rank[(size_t)rank->index * NODE_KINDS + NODE_GPU];
-        g_ptr_array_add(node && node->reached && is_open_root(node) ? stuck : others, rank);
-    }
-    if (!stuck->len || report->findings->len)
-        return;
-
-    struct finding *finding = add_finding(report, CAUSE_GPU_STALL, LIKELY, NULL);
-    summarize(finding, "GPU work outside NCCL never finished on %s", name_ranks(stuck).text);
-    say(finding->evidence,
-        is_in_plain_graph(stuck->pdata[0])
-            ? "A CUDA graph that holds no NCCL call was launched and never finished"
-            : "An NCCL call is enqueued behind other GPU work, and never started");
-    if (others->len)
-        say(finding->evidence, "Not stuck on the GPU, and so perhaps awaited by that work: %s",
-            name_ranks(others).text);
-    say(finding->fix, "Rerun with the framework's own all-reduce off "
-                      "(vLLM: --disable-custom-all-reduce), so that the waits go through NCCL.");
-    say(finding->fix, "Or rerun without CUDA graphs and with CUDA_LAUNCH_BLOCKING=1, so that a "
-                      "stack shows the kernel.");
 }

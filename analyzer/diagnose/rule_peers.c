@@ -1,4 +1,5 @@
 /* The rendezvous was reached, and still failed: ranks that disagree, or never came. */
+#include "diagnose/conduct.h"
 #include "diagnose/startup.h"
 
 /* A wait that passed its deadline, or that the job's own timeout ended. */
@@ -77,7 +78,7 @@ static bool has_arrived(const struct wait_graph *graph, const struct rank *rank)
 }
 
 static void describe_absent(struct finding *finding, const struct report *report,
-                            const GPtrArray *absent)
+                            const GPtrArray *absent, int64_t since)
 {
     const struct process *first = ((const struct rank *)absent->pdata[0])->process;
     bool came_late = false;
@@ -101,6 +102,7 @@ static void describe_absent(struct finding *finding, const struct report *report
         came_late ? "dialled the store only after it had closed"
                   : "connected to the store, and was waiting for nobody");
     advise_stack_dump(finding, first);
+    advise_on_log(finding, first, since, report->as_of);
     say(finding->fix, "If it is only slow, as with a download, raise the job's timeout and "
                       "NCCLWATCH_INIT_TIMEOUT.");
 }
@@ -186,7 +188,9 @@ void rule_peer_wait(struct report *report, struct wait_graph *graph)
     g_autoptr(GPtrArray) arrived = g_ptr_array_new();
     g_autoptr(GPtrArray) absent = g_ptr_array_new();
     EACH (struct rank, rank, world->ranks)
-        g_ptr_array_add(has_arrived(graph, rank) ? arrived : absent, rank);
+        if (!is_old_copy(rank->process,
+                         judge_endpoint(wait).since + (int64_t)wait->entry.wait.waited_ns / 2))
+            g_ptr_array_add(has_arrived(graph, rank) ? arrived : absent, rank);
     /* In gloo, every rank has been to the store; there, a rank that never came explains the rest.
      */
     bool lacks_ranks =
@@ -201,7 +205,7 @@ void rule_peer_wait(struct report *report, struct wait_graph *graph)
         name_process(wait->process).text, nw_duration(wait->entry.wait.waited_ns).text,
         nw_describe_endpoint(&wait->entry).text);
     if (absent->len && !lacks_ranks)
-        describe_absent(finding, report, absent);
+        describe_absent(finding, report, absent, judge_endpoint(wait).since);
     else
         describe_untraced(finding, world);
     if (lacks_ranks)

@@ -62,7 +62,7 @@ static void find_first_to_go(const struct world *world, const struct endpoint *c
     if (found->len)
         return;
     EACH (struct process, process, world->processes)
-        if (process->ranks->len && !process->live && !process->info.ending &&
+        if (process->ranks->len && has_departed_badly(process) && !process->info.ending &&
             (!clocks_comparable(process, cut->process) ||
              process_last_seen(process) <=
                  world_time(cut->process, cut->entry.cut_ns) + clock_slack(process, cut->process)))

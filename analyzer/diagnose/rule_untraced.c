@@ -1,4 +1,5 @@
-/* Every traced rank has arrived, so the suspects are the ranks that have no trace. */
+/* Every traced rank has arrived, so the suspects are the ranks that have no trace, or an old one.
+ */
 #include "diagnose/rules.h"
 
 struct suspects {
@@ -51,8 +52,32 @@ void set_aside_untraced(struct report *report, struct wait_graph *graph)
         if (node->kind == NODE_UNTRACED && !node->via->explained)
             node->suspected = true;
     EACH (struct node, node, graph->reached)
-        if (node->suspected)
+        if (node->suspected || node->kind == NODE_UNSEEN)
             explain(node, NULL);
+}
+
+void rule_old_copies(struct report *report, struct wait_graph *graph)
+{
+    g_autoptr(GPtrArray) unseen = g_ptr_array_new();
+    const struct meeting *meeting = NULL;
+    EACH (struct node, node, graph->reached) {
+        if (node->kind == NODE_UNSEEN && node->via) {
+            meeting = meeting ? meeting : node->via->meeting;
+            g_ptr_array_add(unseen, node->rank);
+        }
+    }
+    if (!meeting || report->findings->len)
+        return;
+    const struct process *first = ((const struct rank *)unseen->pdata[0])->process;
+    struct finding *finding = add_finding(report, CAUSE_UNKNOWN, POSSIBLE, meeting->comm);
+    summarize(finding, "the job is stalled, and the copies of some traces are too old to say why");
+    say_who_waits(finding, meeting);
+    say(finding->evidence, "The last copy from %s predates that wait", name_ranks(unseen).text);
+    say(finding->fix,
+        "Run the report again in %s, when each will have published. If that changes nothing, check "
+        "that %s is up, and fetch its live traces from %s.",
+        nw_duration(first->copy_interval_ns / NW_POLLS_A_COPY + NW_SECOND).text, first->info.host,
+        process_fact(first, "folder") ? process_fact(first, "folder") : "its local disk");
 }
 
 void rule_untraced(struct report *report, struct wait_graph *graph)

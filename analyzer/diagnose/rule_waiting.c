@@ -1,6 +1,7 @@
 /* rank-slow and idle: the awaited rank is not at fault. */
 #include "diagnose/conduct.h"
 #include "diagnose/rules.h"
+#include "diagnose/servers.h"
 #include "diagnose/stacks.h"
 
 static void advise_patience(struct finding *finding, const struct report *report,
@@ -70,7 +71,8 @@ bool excuse_if_idle(struct finding *finding, const struct report *report, const 
         if (all_listen(node))
             root = node;
     const struct thread *thread = root ? awaits_input(root->rank->process, report->as_of) : NULL;
-    if (!thread)
+    /* The peers took this step from the queue that it is back at. */
+    if (!thread || awaits_next_step(root->rank->process, report->as_of))
         return false;
     struct nw_words who = name_rank(root->rank);
     EACH (struct rank, rank, roots->ranks)

@@ -27,6 +27,7 @@ void rule_gpu_blocked(struct report *report, struct wait_graph *graph);
 void rule_deadlock(struct report *report, struct wait_graph *graph);
 void set_aside_untraced(struct report *report, struct wait_graph *graph);
 void rule_all_arrived(struct report *report, struct wait_graph *graph);
+void rule_old_copies(struct report *report, struct wait_graph *graph);
 void rule_untraced(struct report *report, struct wait_graph *graph);
 void rule_gpu_stall(struct report *report, struct wait_graph *graph);
 void rule_teardown(struct report *report, struct wait_graph *graph);

@@ -1,23 +1,16 @@
 #include "diagnose/stacks.h"
 
 #include "diagnose/phrases.h"
+#include "diagnose/servers.h"
 #include "symbols/own_code.h"
 
-#define PLACES_SHOWN 3
-
-static uint64_t last_progress(const struct process *process)
-{
-    uint64_t last = process->info.traffic_ns;
-    EACH (struct member, member, process->members)
-        last = MAX(last, MAX(member->entry.launched_ns, member->entry.ready_ns));
-    return last;
-}
+#define PLACES_SHOWN 4
 
 /* One that predates the process's last call shows a place that it has left. */
 static bool is_outdated(const struct process *process, const struct snapshot *snapshot,
                         int64_t time)
 {
-    uint64_t progress = last_progress(process);
+    uint64_t progress = last_communication(process);
     bool was_asked_lately = snapshot != process->snapshots[QUIET_SNAPSHOT] &&
                             snapshot->info.taken_ns + 10 * NW_SECOND > progress;
     return snapshot->info.taken_ns < progress && world_time(process, progress) < time &&
@@ -95,6 +88,12 @@ static const struct frame *steady_native_frame(const struct stack *stack)
     return frame;
 }
 
+static bool is_launcher(const struct stack_group *group)
+{
+    const struct process *process = group->processes->pdata[0];
+    return !process->ranks->len && !(process->info.flags & NW_PROCESS_ATTENDANT);
+}
+
 static int odd_ones_first(const void *a, const void *b)
 {
     const struct stack_group *first = *(struct stack_group *const *)a;
@@ -105,6 +104,8 @@ static int odd_ones_first(const void *a, const void *b)
         return ORDER(second->has_culprit, first->has_culprit);
     if (!first->example->stack->python != !second->example->stack->python)
         return ORDER(!first->example->stack->python, !second->example->stack->python);
+    if (is_launcher(first) != is_launcher(second))
+        return ORDER(is_launcher(first), is_launcher(second));
     return ORDER(first->processes->len, second->processes->len);
 }
 
@@ -172,7 +173,7 @@ static void say_whereabouts(struct report *report, GPtrArray *places, int64_t ti
     guint shown[2] = {0};
     g_ptr_array_sort(places, odd_ones_first);
     EACH (struct stack_group, group, places) {
-        if (shown[group->has_culprit]++ >= PLACES_SHOWN - (guint)group->has_culprit)
+        if (shown[group->has_culprit]++ >= (group->has_culprit ? PLACES_SHOWN / 2 : PLACES_SHOWN))
             continue;
         if (group->has_culprit || (!report->findings->len && group->processes->len == 1)) {
             say_where_culprit_is(report, group, time);
@@ -198,7 +199,13 @@ void gather_stacks(struct report *report, int64_t time)
     g_autoptr(GHashTable) culprits = culprit_processes(report);
     g_autoptr(GHashTable) index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(stack_group_free);
-    EACH (struct process, process, report->world->processes) {
+    g_autoptr(GPtrArray) processes = g_ptr_array_new();
+    if (report->verdict != VERDICT_FAILED)
+        g_ptr_array_extend(processes, report->world->attendants, NULL, NULL);
+    EACH (struct process, process, report->world->processes)
+        if (process->ranks->len)
+            g_ptr_array_add(processes, process);
+    EACH (struct process, process, processes) {
         const struct snapshot *snapshot = snapshot_at(process, time);
         bool is_culprit = g_hash_table_contains(culprits, process);
         if (!snapshot)
@@ -206,16 +213,19 @@ void gather_stacks(struct report *report, int64_t time)
         const struct thread *leader = leading_thread(snapshot);
         EACH_ENTRY (const struct thread, thread, snapshot->threads) {
             const struct stack *stack = thread->stack;
-            struct nw_words key = words("%p %p %d", (const void *)stack->python,
-                                        (const void *)steady_native_frame(stack), thread == leader);
+            struct nw_words key =
+                words("%p %p %p %d", (const void *)role_of(process), (const void *)stack->python,
+                      (const void *)steady_native_frame(stack), thread == leader);
             struct stack_group *group = group_for(report->stacks, index, key.text, thread, process);
             group->has_culprit |= is_culprit;
             group->is_leading = thread == leader;
         }
-        if (leader && (process->ranks->len || is_culprit || !report->world->ranks->len)) {
-            struct nw_words key =
-                words("place %p %p %d", (const void *)own_python_frame(leader->stack),
-                      (const void *)own_native_frame(leader->stack), is_culprit);
+        bool is_of_a_server = process->info.flags & NW_PROCESS_ATTENDANT && !report->findings->len;
+        if (leader &&
+            (process->ranks->len || is_culprit || is_of_a_server || !report->world->ranks->len)) {
+            struct nw_words key = words("place %p %p %p %d", (const void *)role_of(process),
+                                        (const void *)own_python_frame(leader->stack),
+                                        (const void *)own_native_frame(leader->stack), is_culprit);
             group_for(places, index, key.text, leader, process)->has_culprit = is_culprit;
         }
     }

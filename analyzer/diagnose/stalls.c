@@ -39,7 +39,7 @@ static struct stall judge(const struct process *process, const struct nw_wait *w
     stall.waited_ns = timed ? wait->waited_ns : 0;
     if (wait->broken_ns)
         stall.left_at = world_time(process, wait->broken_ns);
-    else if (!process->live)
+    else if (!process->live && !process->copy_interval_ns)
         stall.left_at = process_last_seen(process);
 
     /* A queued launch's clock stands while another launch runs, so go by its age. */
@@ -49,7 +49,7 @@ static struct stall judge(const struct process *process, const struct nw_wait *w
         stall.gravity = EXPIRED;
         stall.failed_at = world_time(process, wait->expired_ns);
     } else if (stall.left_at != NEVER && stall.waited_ns >= STALLED_AFTER &&
-               !exited_cleanly(process)) {
+               !exited_cleanly(process) && (wait->broken_ns || !process->copy_interval_ns)) {
         stall.gravity = STALLED;
         stall.failed_at = world_time(process, wait->counted_ns);
     }
@@ -59,6 +59,49 @@ static struct stall judge(const struct process *process, const struct nw_wait *w
 struct stall judge_wait(const struct member *member, enum nw_wait_kind kind)
 {
     return judge(member->process, &member->entry.waits[kind]);
+}
+
+const struct nw_sync *longest_sync(const struct rank *rank)
+{
+    const struct nw_sync *longest = NULL;
+    EACH_ENTRY (const struct nw_sync, sync, rank->process->syncs)
+        if (sync->tid && sync->wait.since_ns &&
+            (sync->device == rank->device || rank->process->ranks->len == 1) &&
+            (!longest || sync->wait.since_ns < longest->wait.since_ns))
+            longest = sync;
+    return longest;
+}
+
+bool is_in_plain_graph(const struct rank *rank)
+{
+    EACH (struct member, member, rank->members)
+        if (!member->comm && judge_wait(member, NW_WAIT_GPU).gravity >= STANDING)
+            return true;
+    return false;
+}
+
+/* Its clock stands while an NCCL call is unfinished, so it counts only by that clock. */
+static struct stall judge_sync(const struct process *process, const struct nw_sync *sync)
+{
+    struct stall stall = judge(process, &sync->wait);
+    uint64_t deadline = process->info.deadlines_ns[NW_DEADLINE_COLLECTIVE];
+    if (stall.gravity == STANDING &&
+        stall.waited_ns < MIN(deadline ? deadline / 2 : STALLED_AFTER, STALLED_AFTER))
+        stall.gravity = BRIEF;
+    return stall;
+}
+
+struct stall gpu_holdup(const struct rank *rank)
+{
+    struct stall worst = {.since = NEVER, .failed_at = NEVER, .left_at = NEVER};
+    const struct nw_sync *sync = longest_sync(rank);
+    if (sync)
+        worst = judge_sync(rank->process, sync);
+    EACH (struct member, member, rank->members)
+        if (member->entry.waits[NW_WAIT_GPU].since_ns &&
+            (!member->comm || member->entry.waits[NW_WAIT_GPU].flags & NW_WAIT_QUEUED))
+            worst = worst_stall(worst, judge_wait(member, NW_WAIT_GPU));
+    return worst;
 }
 
 bool moved_on_from(const struct endpoint *endpoint, uint64_t ns)
@@ -108,6 +151,9 @@ bool was_stalled(const struct process *process)
     EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
         if (judge_endpoint(endpoint).gravity >= STALLED)
             return true;
+    EACH_ENTRY (const struct nw_sync, sync, process->syncs)
+        if (judge_sync(process, sync).gravity >= STALLED)
+            return true;
     return false;
 }
 
@@ -140,6 +186,8 @@ struct timeline world_timeline(const struct world *world)
                 add_to(&worst, judge_wait(member, kind));
         EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
             add_to(&worst, judge_endpoint(endpoint));
+        EACH_ENTRY (const struct nw_sync, sync, process->syncs)
+            add_to(&worst, judge_sync(process, sync));
     }
     return (struct timeline){worst.failed_at, worst.left_at, worst.waited_ns};
 }

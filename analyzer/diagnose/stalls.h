@@ -31,6 +31,11 @@ struct stall judge_wait(const struct member *member, enum nw_wait_kind kind);
 struct stall judge_endpoint(const struct endpoint *endpoint);
 bool was_stalled(const struct process *process);
 
+/* The gravest of its waits on GPU work that is not NCCL's. */
+struct stall gpu_holdup(const struct rank *rank);
+const struct nw_sync *longest_sync(const struct rank *rank);
+bool is_in_plain_graph(const struct rank *rank);
+
 /* Whether its process got further by another way, after this time of its own. */
 bool moved_on_from(const struct endpoint *endpoint, uint64_t ns);
 

@@ -40,16 +40,6 @@ void graph_link(struct node *from, struct node *to)
     g_ptr_array_add(to->awaited_by, from);
 }
 
-/* The gravest of its waits on GPU work that is not NCCL's. */
-static enum gravity gpu_holdup(const struct rank *rank)
-{
-    enum gravity worst = NO_WAIT;
-    EACH (struct member, member, rank->members)
-        if (!member->comm || member->entry.waits[NW_WAIT_GPU].flags & NW_WAIT_QUEUED)
-            worst = MAX(worst, judge_wait(member, NW_WAIT_GPU).gravity);
-    return worst;
-}
-
 /* One thread may drive several GPUs, and then it is stuck on all of them at once. */
 static void link_sibling_meetings(struct wait_graph *graph, struct node *node)
 {
@@ -68,7 +58,7 @@ static void link_host(struct wait_graph *graph, struct node *node)
         graph_link(node, meeting);
     if (!node->awaits->len)
         link_sibling_meetings(graph, node);
-    if (!node->awaits->len && gpu_holdup(node->rank) >= STANDING)
+    if (!node->awaits->len && gpu_holdup(node->rank).gravity >= STANDING)
         graph_link(node, graph_rank_node(graph, NODE_GPU, node->rank));
 }
 
@@ -139,7 +129,7 @@ struct wait_graph *wait_graph_build(const struct world *world, struct timeline t
             reach(graph, node, NULL);
     }
     EACH (struct rank, rank, world->ranks)
-        if (gpu_holdup(rank) >= STALLED)
+        if (gpu_holdup(rank).gravity >= STALLED)
             graph_rank_node(graph, NODE_GPU, rank);
     for (guint i = meeting_count; i < graph->nodes->len; i++) { /* it grows meanwhile */
         struct node *node = graph->nodes->pdata[i];
@@ -153,7 +143,7 @@ struct wait_graph *wait_graph_build(const struct world *world, struct timeline t
     /* Last, so that `via` is empty only for the GPUs that nobody waits for. */
     guint awaited = graph->reached->len;
     EACH (struct node, node, graph->nodes)
-        if (node->kind == NODE_GPU && gpu_holdup(node->rank) >= STALLED)
+        if (node->kind == NODE_GPU && gpu_holdup(node->rank).gravity >= STALLED)
             reach(graph, node, NULL);
     spread(graph, awaited);
     return graph;

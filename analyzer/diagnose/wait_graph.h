@@ -26,6 +26,7 @@ enum node_kind {
     NODE_GPU,      /* a rank whose stream has not reached it */
     NODE_GONE,     /* a rank that ended or fell silent before the stall */
     NODE_LATE,     /* a rank that made the call only after the waiters had given up */
+    NODE_UNSEEN,   /* a rank whose trace is a copy from before the wait */
     NODE_UNTRACED, /* the ranks of `meeting` that have no trace */
     NODE_KINDS,
 };

@@ -1,7 +1,10 @@
 /* Picks the world to report on. */
 #include "common/progress.h"
 #include "diagnose/diagnose.h"
+#include "diagnose/phrases.h"
 #include "diagnose/stacks.h"
+
+#define FAILURES_LISTED 3
 
 static int urgency(const struct report *report)
 {
@@ -60,6 +63,23 @@ GPtrArray *reports_named(const GPtrArray *reports, const char *name)
     return found;
 }
 
+/* The first is often the real one, which the restarts after it bury. */
+static void note_other_failures(struct report *chosen)
+{
+    g_autoptr(GPtrArray) failed = g_ptr_array_new();
+    EACH (struct report, other, chosen->others)
+        if (other->verdict == VERDICT_STALLED || other->verdict == VERDICT_FAILED)
+            g_ptr_array_add(failed, other);
+    for (guint i = 0; i < failed->len; i++) {
+        const struct report *other = failed->pdata[i];
+        if (!i || i + FAILURES_LISTED > failed->len)
+            say(chosen->other_failures, "%s at %s: %s", other->world->id,
+                name_time(other->failed_at, "%T UTC").text, report_summary(other));
+        else if (i == 1)
+            say(chosen->other_failures, "%u more", failed->len - FAILURES_LISTED);
+    }
+}
+
 void finish_report(struct report *chosen, const GPtrArray *reports)
 {
     const struct report *latest = NULL;
@@ -70,6 +90,7 @@ void finish_report(struct report *chosen, const GPtrArray *reports)
         if (report != chosen && is_a_job(report))
             g_ptr_array_add(chosen->others, report);
     }
+    note_other_failures(chosen);
     if (chosen->verdict != VERDICT_HEALTHY)
         gather_stacks(chosen, chosen->as_of);
     /* Someone who has fixed the job and run it again must not take this for the new run. */
@@ -81,7 +102,7 @@ void finish_report(struct report *chosen, const GPtrArray *reports)
 bool is_a_job(const struct report *report)
 {
     EACH (struct process, process, report->world->processes)
-        if (!is_bystander(process))
+        if (!is_bystander(process) && !process->starts_ranks)
             return true;
     return report->findings->len;
 }

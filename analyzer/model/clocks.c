@@ -15,6 +15,13 @@ int64_t process_last_seen(const struct process *process)
     return world_time(process, MAX(process->info.heartbeat_ns, process->info.ended_ns));
 }
 
+bool is_old_copy(const struct process *process, int64_t time)
+{
+    return process->copy_interval_ns &&
+           (process->fate.kind == FATE_RUNNING || process->fate.kind == FATE_SILENT) &&
+           process_last_seen(process) < time;
+}
+
 static bool share_a_clock(const struct process *a, const struct process *b)
 {
     /* Time namespaces give one boot several clocks; the wall clock exposes that. */

@@ -8,6 +8,7 @@
 /* Several heartbeats, and two samples of the cgroup. */
 #define SILENT_FOR (NW_SECOND / 2)
 #define FAR_BEHIND (3 * SILENT_FOR)
+#define NEARLY_FULL 0.95
 #define KILL_NOTICED_WITHIN (3 * NW_SECOND)
 
 static void take_state(struct fate *fate, char state, int wait_status)
@@ -41,13 +42,15 @@ static bool hear_witness(struct process *process, const struct process *witness)
     EACH_ENTRY (const struct nw_neighbour, neighbour, seen->neighbours) {
         if (neighbour->pid == process->info.pid &&
             neighbour->start_ticks == process->info.start_ticks) {
-            take_state(&process->fate, neighbour->state, neighbour->wait_status);
+            if (!process->copy_interval_ns || strchr("TtZ", neighbour->state))
+                take_state(&process->fate, neighbour->state, neighbour->wait_status);
             return true;
         }
     }
-    if (seen->info.flags & NW_SNAPSHOT_NEIGHBOURS)
+    bool is_gone = seen->info.flags & NW_SNAPSHOT_NEIGHBOURS;
+    if (is_gone)
         process->fate.kind = FATE_KILLED;
-    return seen->info.flags & NW_SNAPSHOT_NEIGHBOURS;
+    return is_gone;
 }
 
 static bool saw_memory_kill(const struct process *process, const struct process *witness)
@@ -57,6 +60,15 @@ static bool saw_memory_kill(const struct process *process, const struct process 
            same_fact(process, witness, "cgroup.memory");
 }
 
+/* At its last sample it was at the limit, or would have been by the next. */
+static bool memory_was_full(const struct process *process)
+{
+    const struct nw_process *info = &process->info;
+    return info->memory_limit && !process->live && !process->copy_interval_ns &&
+           (double)info->memory_use + 2 * (double)info->memory_rise >=
+               NEARLY_FULL * (double)info->memory_limit;
+}
+
 static void find_fate(struct process *process, const GPtrArray *neighbours)
 {
     const struct nw_death *death = &process->info.death;
@@ -64,7 +76,7 @@ static void find_fate(struct process *process, const GPtrArray *neighbours)
     int wait_status = 0;
     char state = state_here(process, &wait_status);
     bool is_stopped = state == 'T' || state == 't';
-    bool lags = process->clock_aligned &&
+    bool lags = process->clock_aligned && !process->copy_interval_ns &&
                 process_last_seen(process) < process->world->last_seen - (int64_t)FAR_BEHIND;
     if (process->info.ending || (process->live && !is_stopped && !lags)) {
         *fate = (struct fate){process->info.ending ? FATE_EXITED : FATE_RUNNING,
@@ -86,10 +98,14 @@ static void find_fate(struct process *process, const GPtrArray *neighbours)
         take_state(fate, state, wait_status);
     if (death->signal || (fate->signal && fate->signal != SIGKILL))
         return;
+    if (fate->kind != FATE_STOPPED && memory_was_full(process))
+        *fate =
+            (struct fate){FATE_KILLED, fate->signal, .memory_kill = true, .memory_was_full = true};
     EACH (struct process, witness, neighbours) {
         if (saw_memory_kill(process, witness)) {
             fate->kind = FATE_KILLED;
             fate->memory_kill = true;
+            fate->memory_was_full = false;
         }
     }
 }

@@ -164,8 +164,9 @@ int64_t wall_time(const struct process *process, uint64_t ns)
 
 int64_t wall_end(const struct process *process)
 {
-    /* A bystander has no heartbeat, so one that was killed may have lived on for any time. */
-    if (process->live || (is_bystander(process) && !process->info.ending))
+    /* A bystander has no heartbeat, and a copy an old one: it may have lived on for any time. */
+    if (process->live ||
+        ((is_bystander(process) || process->copy_interval_ns) && !process->info.ending))
         return INT64_MAX / 4;
     return wall_time(process, MAX(process->info.heartbeat_ns, process->info.ended_ns)) +
            (int64_t)NW_SECOND / 4;

@@ -45,5 +45,6 @@ enum liveness process_liveness(const struct process *process)
     if (info->ending != NW_ENDING_NONE && info->heartbeat_ns < info->ended_ns + NW_SECOND)
         return ENDED;
     uint64_t age = (uint64_t)g_get_real_time() * 1000 - (info->heartbeat_ns + info->wall_offset_ns);
-    return here || age + RECENT < 2 * RECENT ? RUNNING : NOT_HEARD_LATELY;
+    return here || age + RECENT < 2 * (RECENT + process->copy_interval_ns) ? RUNNING
+                                                                           : NOT_HEARD_LATELY;
 }

@@ -9,6 +9,7 @@ static void world_free(void *data)
     struct world *world = data;
     g_ptr_array_unref(world->processes);
     g_ptr_array_unref(world->ranks);
+    g_ptr_array_unref(world->attendants);
     g_ptr_array_unref(world->comms);
     g_hash_table_unref(world->ranks_by_number);
     g_free(world);
@@ -79,6 +80,7 @@ static struct world *world_of(struct model *model, struct process *process)
     if (!head->world) {
         head->world = g_new0(struct world, 1);
         head->world->processes = g_ptr_array_new();
+        head->world->attendants = g_ptr_array_new();
         head->world->comms = g_ptr_array_new();
         g_ptr_array_add(model->worlds, head->world);
     }
@@ -129,7 +131,8 @@ static void finish_world(struct world *world)
     /* One that keeps pace with a running peer is running too, whatever its wall clock says. */
     EACH (struct process, process, world->processes)
         if (world->live && !process->live && process->clock_aligned &&
-            process_last_seen(process) > world->last_seen - 3 * (int64_t)NW_SECOND)
+            process_last_seen(process) >
+                world->last_seen - (int64_t)(3 * NW_SECOND + 2 * process->copy_interval_ns))
             process->live = process_liveness(process) != ENDED;
     find_fates(world);
 }
@@ -154,4 +157,6 @@ void model_link(struct model *model)
         g_ptr_array_add(((struct member *)comm->members->pdata[0])->process->world->comms, comm);
     EACH (struct world, world, model->worlds)
         finish_world(world);
+    EACH (struct world, world, model->worlds)
+        find_attendants(world);
 }

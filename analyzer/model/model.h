@@ -39,6 +39,7 @@ struct fate {
     bool certain; /* somebody saw the signal or the state */
     bool by_parent;
     bool memory_kill;
+    bool memory_was_full; /* that is all that shows it */
     bool debugged;
 };
 
@@ -49,11 +50,13 @@ struct process {
     GArray *incidents;
     GArray *threads;
     GArray *endpoints;
+    GArray *syncs;
     GArray *activity;
     struct snapshot *snapshots[SNAPSHOT_KINDS];
     GPtrArray *members; /* owned */
     GPtrArray *ranks;
     bool cut;
+    uint64_t copy_interval_ns; /* 0 unless it is a copy, which the process may have outlived */
 
     int launcher_rank;
     int launcher_size;
@@ -114,6 +117,7 @@ struct world {
     bool is_test;
     GPtrArray *processes;
     GPtrArray *ranks; /* owned */
+    GPtrArray *attendants;
     GPtrArray *comms;
     GHashTable *ranks_by_number;
     int ranks_expected;
@@ -152,6 +156,12 @@ struct member *process_member(const struct process *process, uint32_t comm_id);
 int64_t world_time(const struct process *process, uint64_t ns);
 int64_t process_last_seen(const struct process *process);
 
+/* A copy that was taken before this time, and so can't show what the process did then. */
+bool is_old_copy(const struct process *process, int64_t time);
+
+/* On its own clock. */
+uint64_t last_communication(const struct process *process);
+
 /* Never NULL: a lane that was not used has no calls. */
 const struct lane *member_lane(const struct member *member, enum nw_lane_kind kind, int peer);
 
@@ -181,6 +191,7 @@ void join_comms(struct model *model);
 void link_rendezvous(struct model *model);
 void assign_ranks(struct world *world);
 void align_clocks(struct world *world);
+void find_attendants(struct world *world);
 void find_fates(struct world *world);
 
 #endif

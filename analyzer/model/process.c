@@ -53,6 +53,14 @@ bool exited_cleanly(const struct process *process)
            !process->live;
 }
 
+uint64_t last_communication(const struct process *process)
+{
+    uint64_t last = MAX(process->info.traffic_ns, process->info.started_up_ns);
+    EACH (struct member, member, process->members)
+        last = MAX(last, MAX(member->entry.launched_ns, member->entry.ready_ns));
+    return last;
+}
+
 static void read_endpoints(struct process *process, const GArray *entries)
 {
     process->endpoints = g_array_sized_new(false, false, sizeof(struct endpoint), entries->len);
@@ -257,6 +265,8 @@ struct process *process_new(struct origin *origin, const struct trace *trace)
     process->facts = g_ptr_array_new();
     process->incidents = g_array_ref(trace->sections[NW_SECTION_INCIDENTS]);
     process->threads = g_array_ref(trace->sections[NW_SECTION_THREADS]);
+    process->copy_interval_ns = trace->copy_interval_ns;
+    process->syncs = g_array_ref(trace->sections[NW_SECTION_SYNCS]);
     process->activity = g_array_ref(trace->sections[NW_SECTION_ACTIVITY]);
     process->snapshots[STALL_SNAPSHOT] = snapshot_parse(trace->sections[NW_SECTION_STALL_SNAPSHOT]);
     process->snapshots[DUMP_SNAPSHOT] = snapshot_parse(trace->sections[NW_SECTION_DUMP_SNAPSHOT]);
@@ -292,6 +302,7 @@ void process_free(void *data)
     g_array_unref(process->incidents);
     g_array_unref(process->threads);
     g_array_unref(process->endpoints);
+    g_array_unref(process->syncs);
     g_array_unref(process->activity);
     for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)
         snapshot_free(process->snapshots[kind]);

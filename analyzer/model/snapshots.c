@@ -161,6 +161,14 @@ void snapshot_free(struct snapshot *snapshot)
     g_free(snapshot);
 }
 
+bool has_frame_in(const struct stack *stack, const char *part)
+{
+    for (const struct frame *frame = stack->python; frame; frame = frame->caller)
+        if (strstr(frame->file, part))
+            return true;
+    return false;
+}
+
 bool is_own_thread(const struct thread *thread)
 {
     return thread->stack->flags & (NW_THREAD_MAIN | NW_THREAD_CALLS_NCCL);

@@ -52,4 +52,7 @@ void snapshot_free(struct snapshot *snapshot);
 const struct thread *leading_thread(const struct snapshot *snapshot);
 bool is_own_thread(const struct thread *thread);
 
+/* Whether the path of some Python frame holds this text. */
+bool has_frame_in(const struct stack *stack, const char *part);
+
 #endif

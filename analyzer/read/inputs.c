@@ -94,7 +94,8 @@ static void enter_folder(struct walk *walk, const char *path, const struct stat 
         skip(walk, path, g_strerror(errno));
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+            !g_str_has_suffix(name, NW_DRAFT_SUFFIX))
             g_queue_push_tail(&walk->paths, g_build_filename(path, name, NULL));
         free(entries[i]);
     }

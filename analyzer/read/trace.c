@@ -35,6 +35,7 @@ static const struct {
     [NW_SECTION_QUIET_SNAPSHOT] = {1, 1, SNAPSHOT},
     [NW_SECTION_DUMP_SNAPSHOT] = {1, 1, SNAPSHOT},
     [NW_SECTION_ACTIVITY] = {sizeof(struct nw_activity), 88, LOG},
+    [NW_SECTION_SYNCS] = {sizeof(struct nw_sync), 96, TABLE},
 };
 
 #define FAIL(error, problem, ...) \
@@ -252,6 +253,7 @@ static bool read_sections(const struct source *source, enum depth depth, struct 
         !sections[NW_SECTION_LANES])
         return FAIL(error, TRACE_UNREADABLE, "its header is damaged");
     trace->process = g_array_index(trace->sections[NW_SECTION_PROCESS], struct nw_process, 0);
+    trace->copy_interval_ns = header.copy_interval_ms * NW_MILLISECOND;
     tidy_strings(trace);
     return true;
 }

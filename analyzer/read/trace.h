@@ -9,7 +9,8 @@
 struct trace {
     struct nw_process process;
     GArray *sections[NW_SECTION_LIMIT];
-    bool cut;      /* the file ends before its last entry */
+    uint64_t copy_interval_ns; /* if it is a copy that a running process published */
+    bool cut;                  /* the file ends before its last entry */
     bool ops_lost; /* the log of operations lacks its beginning, or entries in between */
 };
 

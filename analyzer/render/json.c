@@ -1,6 +1,8 @@
 #include <json.h>
 
+#include "diagnose/coverage.h"
 #include "diagnose/phrases.h"
+#include "diagnose/servers.h"
 #include "diagnose/stacks.h"
 #include "render/render.h"
 #include "symbols/symbols.h"
@@ -129,6 +131,7 @@ static json_object *stack(const struct stack_group *group)
     json_object *object = json_object_new_object();
     json_object_object_add(object, "ranks", ranks);
     json_object_object_add(object, "pids", pids);
+    json_object_object_add(object, "role", text(role_of(group->processes->pdata[0])));
     json_object_object_add(object, "threads", json_object_new_int64(group->thread_count));
     json_object_object_add(object, "thread", text(example->name));
     json_object_object_add(object, "main",
@@ -149,6 +152,22 @@ static json_object *stacks(const GPtrArray *groups)
     return array;
 }
 
+static json_object *copies(const struct world *world)
+{
+    json_object *array = json_object_new_array();
+    EACH (struct rank, own, world->ranks) {
+        if (!own->process->copy_interval_ns)
+            continue;
+        json_object *object = json_object_new_object();
+        json_object_object_add(object, "rank", rank(own->number));
+        json_object_object_add(
+            object, "age_ms",
+            json_object_new_int64((int64_t)(age_of_copy(own->process) / NW_MILLISECOND)));
+        json_object_array_add(array, object);
+    }
+    return array;
+}
+
 static void write_out(json_object *root, GString *out)
 {
     g_string_append_printf(
@@ -165,11 +184,13 @@ void render_json(const struct report *report, GString *out)
     json_object_object_add(about, "id", text(world->id));
     json_object_object_add(about, "label", text(world->label));
     json_object_object_add(about, "others", json_object_new_int64(report->others->len));
+    json_object_object_add(about, "other_failures", sentences(report->other_failures));
 
     json_object *coverage = json_object_new_object();
     json_object_object_add(coverage, "ranks_expected", json_object_new_int(world->ranks_expected));
     json_object_object_add(coverage, "ranks_traced", json_object_new_int64(world->ranks->len));
     json_object_object_add(coverage, "gaps", sentences(report->gaps));
+    json_object_object_add(coverage, "copies", copies(world));
 
     json_object *root = json_object_new_object();
     json_object_object_add(root, "schema", json_object_new_int(SCHEMA));

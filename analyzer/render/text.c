@@ -139,6 +139,10 @@ static void add_coverage(struct screen *screen, const struct report *report)
         screen_add(screen, IMPORTANT, "Covered",
                    "these traces also hold %u other %s; --list shows them", others,
                    plural(others, "job", "jobs"));
+    EACH (char, failure, report->other_failures)
+        screen_add(screen, USEFUL, "Failed", "%s", failure);
+    EACH (char, age, report->copies)
+        screen_add(screen, IMPORTANT, "Copies", "%s", age);
     for (guint i = 0; i < report->gaps->len; i++)
         screen_add(screen, i ? EXTRA : IMPORTANT, "Unseen", "%s",
                    (const char *)report->gaps->pdata[i]);

@@ -55,7 +55,8 @@ static bool is_runtime(const struct module *module)
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         if (g_str_has_prefix(base_name(module->path), names[i]))
             return true;
-    return strstr(module->path, "/lib-dynload/");
+    return strstr(module->path, "/lib-dynload/") || strstr(module->path, "-packages/zmq/") ||
+           strstr(module->path, ".libs/");
 }
 
 const struct frame *own_native_frame(const struct stack *stack)

@@ -188,12 +188,14 @@ enum nw_action {
         (nw_nccl_comm comm, void *window, void **pointer), (comm, window, pointer), \
         (.handle = comm))
 
-/* X(id, name) for libc's calls. Each stands for its 64-bit and other variants too. */
+/* X(id, name) for libc's and the driver's calls. Each stands for its variants too. */
 #define NW_SYSTEM_CALLS(X) \
     X(129, getaddrinfo) X(130, gethostbyname) X(131, socket) X(132, bind) X(133, listen) \
     X(134, accept) X(135, connect) X(136, recv) X(137, pthread_cond_timedwait) X(138, shm_open) \
     X(139, mkstemp) X(140, open) X(141, fallocate) X(142, posix_fallocate) X(143, ftruncate) \
-    X(144, unlink) X(145, pthread_create) X(146, pipe) X(147, epoll_create) X(148, eventfd)
+    X(144, unlink) X(145, pthread_create) X(146, pipe) X(147, epoll_create) X(148, eventfd) \
+    X(149, cuStreamSynchronize) X(150, cuEventSynchronize) X(151, cuCtxSynchronize) \
+    X(152, cuMemcpy) X(153, cuMemFree) X(154, cuMemAlloc)
 
 // clang-format on
 

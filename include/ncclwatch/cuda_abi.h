@@ -15,6 +15,7 @@ typedef struct CUgraphNode_st *nw_graph_node;
 
 enum {
     NW_CU_SUCCESS = 0,
+    NW_CU_OUT_OF_MEMORY = 2,
     NW_CU_DEINITIALIZED = 4,
     NW_CU_INVALID_CONTEXT = 201,
     NW_CU_NOT_FOUND = 500,

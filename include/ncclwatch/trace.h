@@ -7,6 +7,8 @@
 
 #define NW_TRACE_MAGIC "NCCLWTCH"
 #define NW_TRACE_SUFFIX ".nwtrace"
+#define NW_DRAFT_SUFFIX ".nwdraft" /* a copy that is still being written */
+#define NW_POLLS_A_COPY 3          /* how often a process that publishes looks for requests */
 #define NW_TRACE_VERSION 1
 #define NW_BYTE_ORDER 0x01020304U
 
@@ -30,6 +32,7 @@ enum nw_section_kind {
     NW_SECTION_QUIET_SNAPSHOT = 12, /* after a silence */
     NW_SECTION_DUMP_SNAPSHOT = 13,  /* on a user's request */
     NW_SECTION_ACTIVITY = 14,       /* log of nw_activity */
+    NW_SECTION_SYNCS = 15,          /* table of nw_sync */
     NW_SECTION_LIMIT,
 };
 
@@ -52,7 +55,8 @@ struct nw_header {
     uint32_t byte_order;
     uint64_t file_size;
     uint32_t section_count;
-    uint32_t reserved[9];
+    uint32_t copy_interval_ms; /* in a copy of a running process's trace; else 0 */
+    uint32_t reserved[8];
     struct nw_section sections[NW_MAX_SECTIONS];
 };
 
@@ -85,6 +89,8 @@ enum nw_gap {
 enum nw_process_flag {
     NW_PROCESS_BYSTANDER = 1 << 0, /* no rendezvous and no NCCL call yet, so no heartbeat either */
     NW_PROCESS_FORKED = 1 << 1,    /* with no exec since */
+    NW_PROCESS_OF_NOTE = 1 << 2,   /* a bystander that listened, or met a failure */
+    NW_PROCESS_ATTENDANT = 1 << 3, /* a bystander that serves through ZeroMQ, and has threads */
 };
 
 /* How a process died of a signal, or that it exited after its parent had sent one. The parent
@@ -122,6 +128,11 @@ struct nw_process {
     uint64_t sampled_ns;     /* when it last looked for nw_activity */
     uint64_t memory_kills;   /* in its cgroup, so far */
     uint64_t memory_kill_ns; /* when it saw that count rise */
+    uint64_t memory_limit;   /* the cgroup's; 0: none */
+    uint64_t memory_use;     /* without the page cache, at the last sample */
+    uint64_t memory_rise;    /* since the sample before */
+    uint64_t refused_gpu_ns; /* an allocation failed, and none as large has succeeded since */
+    uint64_t refused_gpu_bytes;
 };
 
 /* What a process did in one interval in which it made no NCCL call. Its own threads are the main
@@ -137,8 +148,8 @@ struct nw_activity {
     uint64_t child_cpu_ns;    /* leaves out children that only spin */
     uint64_t memory_growth;   /* while its own threads were faulting pages in */
     uint32_t new_stack_share; /* percent of Python stack samples not seen before in this silence */
-    uint32_t reserved;
-    char child[16]; /* the name of the busiest */
+    uint32_t gpu_share; /* percent of the interval in waits for the GPU that lasted, and ended */
+    char child[16];     /* the name of the busiest */
 };
 
 /* A call's arguments. */
@@ -212,6 +223,13 @@ struct nw_wait {
     uint64_t counted_ns; /* waited_ns is as of this time */
     uint64_t waited_ns;  /* without progress, and without time suspended */
     uint64_t expired_ns;
+};
+
+/* One thread's wait for the GPU: a synchronisation, or a copy that blocks. */
+struct nw_sync {
+    uint32_t tid; /* 0: free */
+    int32_t device;
+    struct nw_wait wait;
 };
 
 struct nw_progress {

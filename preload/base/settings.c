@@ -9,6 +9,10 @@
 #define MILLION UINT64_C(1000000)
 #define KIB UINT64_C(1024)
 #define DEFAULT_SIZE (4 * KIB * KIB)
+#define DEFAULT_LIMIT (KIB << 20)
+#define DEFAULT_INTERVAL (120 * NW_SECOND)
+#define SHORTEST_INTERVAL (100 * NW_MILLISECOND)
+#define LONGEST_INTERVAL (24 * 3600 * NW_SECOND)
 #define SMALLEST_SIZE (64 * KIB)
 #define LARGEST_SIZE (KIB * KIB * KIB)
 
@@ -100,7 +104,7 @@ bool nw_parse_duration(const char *text, uint64_t *ns)
     return choose(text, none, ns) || parse_quantity(text, units, ns);
 }
 
-bool nw_parse_size(const char *text, uint64_t *bytes)
+static bool parse_bytes(const char *text, uint64_t *bytes)
 {
     static const struct choice units[] = {{"", 1},
                                           {"k", KIB},
@@ -113,8 +117,32 @@ bool nw_parse_size(const char *text, uint64_t *bytes)
                                           {"gb", KIB << 20},
                                           {"gib", KIB << 20},
                                           {0}};
+    return parse_quantity(text, units, bytes);
+}
+
+static bool parse_limit(const char *text, uint64_t *bytes)
+{
+    uint64_t size = 0;
+    if (strcmp(text, "off") != 0 && (!parse_bytes(text, &size) || (size && size < SMALLEST_SIZE)))
+        return false;
+    *bytes = size;
+    return true;
+}
+
+static bool parse_interval(const char *text, uint64_t *ns)
+{
+    uint64_t interval;
+    if (!nw_parse_duration(text, &interval) || interval < SHORTEST_INTERVAL ||
+        interval > LONGEST_INTERVAL)
+        return false;
+    *ns = interval;
+    return true;
+}
+
+bool nw_parse_size(const char *text, uint64_t *bytes)
+{
     uint64_t size;
-    if (!parse_quantity(text, units, &size) || size < SMALLEST_SIZE || size > LARGEST_SIZE)
+    if (!parse_bytes(text, &size) || size < SMALLEST_SIZE || size > LARGEST_SIZE)
         return false;
     *bytes = size;
     return true;
@@ -197,11 +225,8 @@ bool nw_settings_scope_is_all(void)
     return has_own_deadline(NW_DEADLINE_CONNECT) || has_own_deadline(NW_DEADLINE_SHM);
 }
 
-bool nw_settings_directory(char path[PATH_MAX])
+static bool make_absolute(const char *given, char path[PATH_MAX])
 {
-    char given[PATH_MAX];
-    if (!read_trimmed("NCCLWATCH_DIR", given, sizeof given))
-        nw_copy_text(given, sizeof given, "traces");
     if (given[0] != '/' && syscall(SYS_getcwd, path, PATH_MAX) > 0 && path[0] == '/') {
         size_t length = path[1] ? strlen(path) : 0;
         if ((size_t)snprintf(path + length, PATH_MAX - length, "/%s", given) < PATH_MAX - length)
@@ -211,11 +236,23 @@ bool nw_settings_directory(char path[PATH_MAX])
     return given[0] == '/';
 }
 
+bool nw_settings_directory(char path[PATH_MAX])
+{
+    char given[PATH_MAX];
+    return make_absolute(read_trimmed("NCCLWATCH_DIR", given, sizeof given) ? given : "traces",
+                         path);
+}
+
+bool nw_settings_live_directory(char path[PATH_MAX])
+{
+    char given[PATH_MAX];
+    return read_trimmed("NCCLWATCH_LIVE_DIR", given, sizeof given) && make_absolute(given, path);
+}
+
 void nw_settings_load(bool aloud)
 {
     struct nw_settings *settings = &nw_settings;
     complaining = aloud;
-    nw_settings_directory(settings->directory);
     read_trimmed("NCCLWATCH_RUN", settings->run, sizeof settings->run);
 
     uint64_t general = deadline_setting(NW_DEADLINE_OTHER, NW_DEFAULT_DEADLINE);
@@ -227,6 +264,10 @@ void nw_settings_load(bool aloud)
         "NCCLWATCH_ACTION", parse_action, "warn, exit or abort", NW_ACTION_WARN, "warn");
     settings->trace_size =
         setting("NCCLWATCH_SIZE", nw_parse_size, "a size from 64K to 1G", DEFAULT_SIZE, "4M");
+    settings->folder_limit = setting("NCCLWATCH_DIR_LIMIT", parse_limit,
+                                     "a size such as 500M or 4G, or off", DEFAULT_LIMIT, "1G");
+    settings->copy_interval_ns = setting("NCCLWATCH_COPY_INTERVAL", parse_interval,
+                                         "a duration from 100ms to 24h", DEFAULT_INTERVAL, "120 s");
     setting("NCCLWATCH_SCOPE", parse_scope, "job or all", 0,
             nw_settings_scope_is_all() ? "all" : "job");
     setting("NCCLWATCH_DISABLE", parse_switch, "1 or 0", 0, "0");

@@ -13,10 +13,11 @@ enum nw_deadline_action {
 };
 
 struct nw_settings {
-    char directory[PATH_MAX];
     char run[128];
     uint64_t deadlines_ns[NW_DEADLINE_COUNT]; /* 0: none */
     uint64_t trace_size;
+    uint64_t folder_limit; /* 0: none */
+    uint64_t copy_interval_ns;
     enum nw_deadline_action action;
 };
 
@@ -29,6 +30,7 @@ void nw_settings_load(bool aloud);
 bool nw_settings_disabled(void);
 bool nw_settings_scope_is_all(void);
 bool nw_settings_directory(char path[PATH_MAX]);
+bool nw_settings_live_directory(char path[PATH_MAX]);
 
 const char *nw_deadline_variable(enum nw_deadline deadline);
 

@@ -147,6 +147,15 @@ void nw_stat_name(const char *stat, char name[16])
     nw_copy_text(name, size < 16 ? size : 16, start ? start + 1 : NULL);
 }
 
+void nw_use_own_descriptors(void)
+{
+    enum {
+        CLOSE_RANGE = 436, /* on every architecture */
+        UNSHARE = 2
+    };
+    syscall(CLOSE_RANGE, 0, ~0U, UNSHARE);
+}
+
 void *nw_map_scratch(size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -30,6 +30,10 @@ const char *nw_stat_field(const char *stat, int number);
 uint64_t nw_stat_number(const char *stat, int number);
 void nw_stat_name(const char *stat, char name[16]);
 
+/* Gives the calling thread an empty table of descriptors, so that its own can't take the job's
+ * numbers or meet its limit. */
+void nw_use_own_descriptors(void);
+
 /* Zeroed memory that is not malloc's, to be given to munmap. NULL if there is none. */
 void *nw_map_scratch(size_t size);
 

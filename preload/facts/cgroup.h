@@ -6,9 +6,11 @@
 
 #define NW_CGROUP_FACT "cgroup.memory"
 
-/* Records its folder, and the count so far. */
+/* Records its folder, its limit and the count so far. */
 void nw_record_cgroup(void);
-void nw_sample_cgroup(void);
+
+/* True while its memory is filling, and so worth sampling more often. */
+bool nw_sample_cgroup(void);
 uint64_t nw_memory_kills_in(const char *folder);
 
 #endif

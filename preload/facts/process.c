@@ -8,6 +8,7 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "folder/folders.h"
 #include "ncclwatch/version.h"
 #include "record/recorder.h"
 
@@ -66,6 +67,8 @@ static void record_platforms(void)
         {"slurm", "SLURM_JOB_ID=", NULL, NULL},
         {"ray", "RAY_", "ray::", NULL},
         {"vllm", "VLLM_", "vllm", NULL},
+        {"vllm", NULL, "VLLM::", NULL},
+        {"sglang", "SGLANG_", "sglang", NULL},
         {"torchrun", "TORCHELASTIC_RUN_ID=", NULL, NULL},
         {"launcher", NULL, "bin/torchrun", NULL},
         {"launcher", NULL, "torch.distributed.run", NULL},
@@ -118,7 +121,7 @@ void nw_record_process_facts(void)
     nw_read_link("/proc/self/exe", path, sizeof path);
     nw_record_fact("shim.version", NW_VERSION);
     nw_record_fact("program", path);
-    nw_record_fact("folder", nw_settings.directory);
+    nw_record_fact("folder", nw_folders.live);
     if (nw_settings.run[0])
         nw_record_fact("run", nw_settings.run);
     record_test();

@@ -4,6 +4,7 @@
 #include "gpu/markers.h"
 #include "gpu/poller.h"
 #include "gpu/replay.h"
+#include "gpu/syncs.h"
 #include "lifecycle.h"
 
 /* A job's own stub for a driver function can lead through two hooks. */
@@ -17,6 +18,18 @@ static nw_stream stream_of(const struct nw_cuda_hook *hook, void *argument)
 static bool ends_context(enum nw_cuda_role role)
 {
     return role >= NW_ROLE_DESTROY_CONTEXT;
+}
+
+/* 0 for one that doesn't wait for the GPU. */
+static unsigned waiting_call(enum nw_cuda_role role)
+{
+    static const uint16_t calls[NW_ROLE_ALLOCATE] = {
+        [NW_ROLE_SYNC_STREAM] = NW_ID_cuStreamSynchronize,
+        [NW_ROLE_SYNC_EVENT] = NW_ID_cuEventSynchronize,
+        [NW_ROLE_SYNC_CONTEXT] = NW_ID_cuCtxSynchronize,
+        [NW_ROLE_COPY] = NW_ID_cuMemcpy,
+        [NW_ROLE_FREE] = NW_ID_cuMemFree};
+    return role < NW_COUNT(calls) ? calls[role] : 0;
 }
 
 static void forget_dead_context(enum nw_cuda_role role, void *argument)
@@ -95,12 +108,18 @@ int nw_cuda_call(const struct nw_cuda_hook *hook, const void *site, void **argum
     int saved_errno = errno;
     inside = true;
     before(hook, site, arguments, &replay);
+    unsigned call = waiting_call(hook->role);
+    struct nw_sync *sync = call ? nw_sync_begin(call) : NULL;
     errno = saved_errno;
 
     int result = nw_cuda_forward(hook, arguments);
 
     saved_errno = errno;
+    nw_sync_end(sync);
     nw_replay_end(&replay, result);
+    nw_note_driver_result(call, result);
+    if (hook->role == NW_ROLE_ALLOCATE)
+        nw_note_allocation((uintptr_t)arguments[1], result);
     if (result == NW_CU_SUCCESS)
         after_success(hook, arguments);
     if (ends_context(hook->role))

@@ -7,16 +7,22 @@
 /* Each role names the leading arguments that all versions of its functions share. */
 enum nw_cuda_role {
     NW_ROLE_LOOKUP,
-    NW_ROLE_LAUNCH,          /* executable, stream */
-    NW_ROLE_BEGIN_CAPTURE,   /* stream */
-    NW_ROLE_CREATE,          /* &graph */
-    NW_ROLE_CLONE,           /* &clone, graph */
-    NW_ROLE_ADD_CHILD,       /* &node, graph, _, _, child */
-    NW_ROLE_ADD_NODE,        /* &node, graph, _, _, _, &parameters */
-    NW_ROLE_INSTANTIATE,     /* &executable, graph */
-    NW_ROLE_UPDATE,          /* executable, graph */
-    NW_ROLE_DESTROY_GRAPH,   /* graph or executable */
-    NW_ROLE_DESTROY_STREAM,  /* stream */
+    NW_ROLE_LAUNCH,         /* executable, stream */
+    NW_ROLE_BEGIN_CAPTURE,  /* stream */
+    NW_ROLE_CREATE,         /* &graph */
+    NW_ROLE_CLONE,          /* &clone, graph */
+    NW_ROLE_ADD_CHILD,      /* &node, graph, _, _, child */
+    NW_ROLE_ADD_NODE,       /* &node, graph, _, _, _, &parameters */
+    NW_ROLE_INSTANTIATE,    /* &executable, graph */
+    NW_ROLE_UPDATE,         /* executable, graph */
+    NW_ROLE_DESTROY_GRAPH,  /* graph or executable */
+    NW_ROLE_DESTROY_STREAM, /* stream */
+    NW_ROLE_SYNC_STREAM,
+    NW_ROLE_SYNC_EVENT,
+    NW_ROLE_SYNC_CONTEXT,
+    NW_ROLE_COPY, /* which blocks, even as an "async" one, if the host memory is pageable */
+    NW_ROLE_FREE,
+    NW_ROLE_ALLOCATE,        /* &pointer, bytes */
     NW_ROLE_DESTROY_CONTEXT, /* context */
     NW_ROLE_RESET_DEVICE,    /* device */
     NW_ROLE_RELEASE_DEVICE,  /* device */

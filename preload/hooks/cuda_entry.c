@@ -32,6 +32,34 @@
     X(cuGraphExecDestroy, NW_ROLE_DESTROY_GRAPH, false)              \
     X(cuStreamDestroy, NW_ROLE_DESTROY_STREAM, false)                \
     X(cuStreamDestroy_v2, NW_ROLE_DESTROY_STREAM, false)             \
+    X(cuStreamSynchronize, NW_ROLE_SYNC_STREAM, false)               \
+    X(cuStreamSynchronize_ptsz, NW_ROLE_SYNC_STREAM, false)          \
+    X(cuEventSynchronize, NW_ROLE_SYNC_EVENT, false)                 \
+    X(cuCtxSynchronize, NW_ROLE_SYNC_CONTEXT, false)                 \
+    X(cuCtxSynchronize_v2, NW_ROLE_SYNC_CONTEXT, false)              \
+    X(cuMemcpy, NW_ROLE_COPY, false)                                 \
+    X(cuMemcpy_ptds, NW_ROLE_COPY, false)                            \
+    X(cuMemcpyAsync, NW_ROLE_COPY, false)                            \
+    X(cuMemcpyAsync_ptsz, NW_ROLE_COPY, false)                       \
+    X(cuMemcpyDtoH, NW_ROLE_COPY, false)                             \
+    X(cuMemcpyDtoH_v2, NW_ROLE_COPY, false)                          \
+    X(cuMemcpyDtoH_v2_ptds, NW_ROLE_COPY, false)                     \
+    X(cuMemcpyDtoHAsync, NW_ROLE_COPY, false)                        \
+    X(cuMemcpyDtoHAsync_v2, NW_ROLE_COPY, false)                     \
+    X(cuMemcpyDtoHAsync_v2_ptsz, NW_ROLE_COPY, false)                \
+    X(cuMemcpyHtoD, NW_ROLE_COPY, false)                             \
+    X(cuMemcpyHtoD_v2, NW_ROLE_COPY, false)                          \
+    X(cuMemcpyHtoD_v2_ptds, NW_ROLE_COPY, false)                     \
+    X(cuMemcpyHtoDAsync, NW_ROLE_COPY, false)                        \
+    X(cuMemcpyHtoDAsync_v2, NW_ROLE_COPY, false)                     \
+    X(cuMemcpyHtoDAsync_v2_ptsz, NW_ROLE_COPY, false)                \
+    X(cuMemFree, NW_ROLE_FREE, false)                                \
+    X(cuMemFree_v2, NW_ROLE_FREE, false)                             \
+    X(cuMemAlloc, NW_ROLE_ALLOCATE, false)                           \
+    X(cuMemAlloc_v2, NW_ROLE_ALLOCATE, false)                        \
+    X(cuMemCreate, NW_ROLE_ALLOCATE, false)                          \
+    X(cuMemAllocAsync, NW_ROLE_ALLOCATE, false)                      \
+    X(cuMemAllocAsync_ptsz, NW_ROLE_ALLOCATE, false)                 \
     X(cuCtxDestroy, NW_ROLE_DESTROY_CONTEXT, false)                  \
     X(cuCtxDestroy_v2, NW_ROLE_DESTROY_CONTEXT, false)               \
     X(cuDevicePrimaryCtxReset, NW_ROLE_RESET_DEVICE, false)          \
@@ -53,7 +81,7 @@ static const struct hooked hooked[] = {HOOKED(HOOKED_ROW)};
 
 /* One name can have several real functions: one for each CUDA version and kind of stream. Each
  * gets an entry point of its own from this pool. */
-static struct nw_cuda_hook hooks[64];
+static struct nw_cuda_hook hooks[128];
 static uint32_t hooks_claimed[NW_COUNT(hooks)];
 
 static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **arguments);
@@ -62,7 +90,8 @@ static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **ar
 #define DISPATCH(hook) dispatch(hook, __builtin_return_address(0), (void *[]){a, b, c, d, e, f})
 // clang-format off
 #define EIGHT(X, high) X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7)
-#define POOL(X) EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
+#define POOL(X) EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07) \
+    EIGHT(X, 010) EIGHT(X, 011) EIGHT(X, 012) EIGHT(X, 013) EIGHT(X, 014) EIGHT(X, 015) EIGHT(X, 016) EIGHT(X, 017)
 #define POOL_ENTRY(octal) static int entry_##octal(PARAMETERS) { return DISPATCH(&hooks[octal]); }
 #define POOL_ADDRESS(octal) entry_##octal,
 POOL(POOL_ENTRY)

@@ -1,51 +1,51 @@
 #include "record/copy.h"
 
 #include <string.h>
+#include <sys/uio.h>
 
-#include "record/recorder.h"
-
-static int write_all(int fd, const char *data, uint64_t size)
+static int write_parts(int fd, struct iovec *parts, size_t count)
 {
-    while (size) {
-        long written = syscall(SYS_write, fd, data, size);
-        if (written < 0 && errno != EINTR)
+    while (count) {
+        long written = syscall(SYS_writev, fd, parts, count);
+        if (written < 0)
             return errno;
-        data += written > 0 ? written : 0;
-        size -= written > 0 ? (uint64_t)written : 0;
+        for (; count && (size_t)written >= parts->iov_len; count--)
+            written -= (long)parts++->iov_len;
+        if (count)
+            *parts =
+                (struct iovec){(char *)parts->iov_base + written, parts->iov_len - (size_t)written};
     }
     return 0;
 }
 
-static uint64_t bytes_in_use(const struct nw_section *section)
+/* The next as they lie in the trace, which is in order of worth. */
+static const struct nw_section *section_after(const struct nw_header *header, uint64_t offset)
 {
-    return (section->used < section->capacity ? section->used : section->capacity) *
-           section->entry_size;
-}
-
-/* The next section as they lie in the trace, which is in order of worth. */
-static enum nw_section_kind section_after(uint64_t offset)
-{
-    enum nw_section_kind next = 0;
-    for (enum nw_section_kind kind = 1; kind < NW_SECTION_LIMIT; kind++)
-        if (nw_section(kind)->offset > offset &&
-            (!next || nw_section(kind)->offset < nw_section(next)->offset))
-            next = kind;
+    const struct nw_section *next = NULL;
+    for (uint32_t i = 0; i < header->section_count && i < NW_MAX_SECTIONS; i++)
+        if (header->sections[i].offset > offset &&
+            (!next || header->sections[i].offset < next->offset))
+            next = &header->sections[i];
     return next;
 }
 
-int nw_write_copy(int fd)
+int nw_write_copy(int fd, const struct nw_header *trace, uint64_t size, uint64_t interval_ns)
 {
-    struct nw_header header;
-    memcpy(&header, nw_trace, sizeof header);
-    uint64_t offset = sizeof header;
-    for (enum nw_section_kind kind = section_after(0); kind;
-         kind = section_after(nw_section(kind)->offset)) {
-        header.sections[kind - 1].offset = offset;
-        offset += bytes_in_use(&header.sections[kind - 1]);
+    struct nw_header original = *trace;
+    struct nw_header copy = original;
+    struct iovec parts[NW_MAX_SECTIONS + 1] = {{&copy, sizeof copy}};
+    size_t count = 1;
+    uint64_t offset = sizeof copy;
+    copy.copy_interval_ms = (uint32_t)(interval_ns / NW_MILLISECOND);
+    for (const struct nw_section *section = section_after(&original, 0); section;
+         section = section_after(&original, section->offset)) {
+        uint64_t bytes = (section->used < section->capacity ? section->used : section->capacity) *
+                         section->entry_size;
+        if (bytes && (section->offset > size || bytes > size - section->offset))
+            return EINVAL;
+        parts[count++] = (struct iovec){(char *)trace + section->offset, bytes};
+        copy.sections[section - original.sections].offset = offset;
+        offset += bytes;
     }
-    int error = write_all(fd, (const char *)&header, sizeof header);
-    for (enum nw_section_kind kind = section_after(0); kind && !error;
-         kind = section_after(nw_section(kind)->offset))
-        error = write_all(fd, nw_entry(kind, 0), bytes_in_use(&header.sections[kind - 1]));
-    return error;
+    return write_parts(fd, parts, count);
 }

@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
-#include "base/settings.h"
 #include "base/system.h"
 #include "facts/cgroup.h"
 #include "facts/facts.h"
+#include "folder/folders.h"
 #include "record/recorder.h"
 #include "record/trace_file.h"
 
@@ -20,6 +20,7 @@ struct search {
     struct utsname system;
     char newest[NAME_MAX + 1];
     char path[PATH_MAX + NAME_MAX + 2];
+    struct nw_folders folders;
     char boot_id[40];
     struct nw_header header;
     struct nw_process process;
@@ -36,15 +37,6 @@ static bool consider(const char *name, void *data)
     return true;
 }
 
-static const struct nw_section *read_section(long fd, const struct nw_header *header,
-                                             enum nw_section_kind kind, void *to, size_t size)
-{
-    const struct nw_section *section = &header->sections[kind - 1];
-    return section->kind == kind && syscall(SYS_pread64, fd, to, size, section->offset) > 0
-               ? section
-               : NULL;
-}
-
 static bool is_own_dead_child(struct search *search)
 {
     const struct nw_process *process = &search->process;
@@ -58,20 +50,16 @@ static bool is_own_dead_child(struct search *search)
 
 static void annotate(long fd, struct search *search, struct nw_death death, uint64_t sent_ns)
 {
-    struct nw_header *header = &search->header;
-    if (syscall(SYS_pread64, fd, header, sizeof *header, 0) != sizeof *header ||
-        memcmp(header->magic, NW_TRACE_MAGIC, sizeof header->magic) != 0)
-        return;
-    const struct nw_section *process =
-        read_section(fd, header, NW_SECTION_PROCESS, &search->process, sizeof search->process);
-    if (!process || process->entry_size < sizeof search->process || !is_own_dead_child(search))
+    const struct nw_section *process = &search->header.sections[NW_SECTION_PROCESS - 1];
+    const struct nw_section *facts = &search->header.sections[NW_SECTION_FACTS - 1];
+    if (!nw_read_trace_head(fd, &search->header, &search->process) ||
+        process->entry_size < sizeof search->process || !is_own_dead_child(search))
         return;
     death.sent_by_parent =
         sent_ns && (!search->process.ending || sent_ns < search->process.ended_ns);
-    size_t size = header->sections[NW_SECTION_FACTS - 1].used % (sizeof search->facts - 1);
-    const char *cgroup = read_section(fd, header, NW_SECTION_FACTS, search->facts, size)
-                             ? nw_find_fact(search->facts, size, NW_CGROUP_FACT)
-                             : NULL;
+    size_t size = facts->used % (sizeof search->facts - 1);
+    syscall(SYS_pread64, fd, search->facts, size, facts->offset);
+    const char *cgroup = nw_find_fact(search->facts, size, NW_CGROUP_FACT);
     death.memory_kill = death.signal == SIGKILL && cgroup &&
                         nw_memory_kills_in(cgroup) > search->process.memory_kills;
     syscall(SYS_pwrite64, fd, &death, sizeof death,
@@ -86,9 +74,9 @@ void nw_record_death(pid_t pid, int signal, uint64_t sent_ns)
         return;
     search->pid = (uint32_t)pid;
     uname(&search->system);
-    nw_settings_directory(search->path);
-    nw_each_name(search->path, consider, search);
-    nw_append(search->path, sizeof search->path, "/%s", search->newest);
+    nw_find_folders(&search->folders);
+    nw_each_name(search->folders.live, consider, search);
+    snprintf(search->path, sizeof search->path, "%s/%s", search->folders.live, search->newest);
     long fd = search->newest[0] ? syscall(SYS_openat, AT_FDCWD, search->path,
                                           O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
                                 : -1;

@@ -18,12 +18,13 @@ static const struct {
     uint32_t most;  /* entries, or 0 */
     bool keeps_first_half;
 } layout[NW_SECTION_LIMIT - 1] = {
-    {NW_SECTION_PROCESS, sizeof(struct nw_process), 2, 1, false},
+    {NW_SECTION_PROCESS, sizeof(struct nw_process), 3, 1, false},
     {NW_SECTION_FACTS, 1, 16, 32768, false},
     {NW_SECTION_ENDPOINTS, sizeof(struct nw_endpoint), 24, 384, false},
     {NW_SECTION_THREADS, sizeof(struct nw_thread), 4, UINT8_MAX, false},
     {NW_SECTION_COMMS, sizeof(struct nw_comm), 32, 8192, false},
     {NW_SECTION_LANES, sizeof(struct nw_lane), 16, 0, false},
+    {NW_SECTION_SYNCS, sizeof(struct nw_sync), 2, 64, false},
     {NW_SECTION_INCIDENTS, sizeof(struct nw_incident), 16, 128, true},
     {NW_SECTION_ACTIVITY, sizeof(struct nw_activity), 2, 512, false},
     {NW_SECTION_STALL_SNAPSHOT, 1, 12, 1 << 20, false},

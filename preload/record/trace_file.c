@@ -8,19 +8,7 @@
 #include <sys/resource.h>
 
 #include "base/system.h"
-
-/* These helpers return an errno value. */
-static int make_directories(const char *directory)
-{
-    char path[PATH_MAX];
-    nw_copy_text(path, sizeof path, directory);
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        syscall(SYS_mkdirat, AT_FDCWD, path, 0777);
-        *slash = '/';
-    }
-    return syscall(SYS_mkdirat, AT_FDCWD, path, 0777) == 0 || errno == EEXIST ? 0 : errno;
-}
+#include "folder/folders.h"
 
 static char in_file_name(char c)
 {
@@ -41,7 +29,20 @@ uint32_t nw_pid_in_trace_name(const char *name, const char *host)
     return strcmp(name, NW_TRACE_SUFFIX) == 0 ? (uint32_t)pid : 0;
 }
 
-/* Pids repeat, after exec and in containers, so the name also holds the time. */
+bool nw_read_trace_head(long fd, struct nw_header *header, struct nw_process *process)
+{
+    if (syscall(SYS_pread64, fd, header, sizeof *header, 0) != sizeof *header ||
+        memcmp(header->magic, NW_TRACE_MAGIC, sizeof header->magic) != 0 ||
+        header->version != NW_TRACE_VERSION)
+        return false;
+    const struct nw_section *section = &header->sections[NW_SECTION_PROCESS - 1];
+    size_t size = section->entry_size < sizeof *process ? section->entry_size : sizeof *process;
+    return section->kind == NW_SECTION_PROCESS &&
+           syscall(SYS_pread64, fd, process, size, section->offset) == (long)size;
+}
+
+/* The next three return an errno value. Pids repeat, after exec and in containers, so the name also
+ * holds the time. */
 static int create(const char *directory, const char *host, char path[PATH_MAX], long *fd)
 {
     char name[72];
@@ -81,12 +82,12 @@ static int reserve_blocks(long fd, uint64_t from, uint64_t size)
     return 0;
 }
 
-static int map_file(struct nw_trace_file *file, const char *directory, const char *host)
+static int map_file(struct nw_trace_file *file, const char *host)
 {
     long fd = -1;
-    int error = make_directories(directory);
+    int error = nw_make_live_folder(&nw_folders);
     if (!error)
-        error = create(directory, host, file->path, &fd);
+        error = create(nw_folders.live, host, file->path, &fd);
     if (error)
         return error;
 
@@ -107,14 +108,14 @@ static void *map_memory(void *at, uint64_t size)
                 MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 }
 
-bool nw_trace_file_open(struct nw_trace_file *file, const char *directory, const char *host,
-                        uint64_t size, uint64_t first_part)
+bool nw_trace_file_open(struct nw_trace_file *file, const char *host, uint64_t size,
+                        uint64_t first_part)
 {
     uint64_t page = (uint64_t)getpagesize();
     uint64_t whole_pages = (first_part + page - 1) / page * page;
     file->size = size;
     file->reserved = whole_pages < size ? whole_pages : size;
-    file->error = map_file(file, directory, host);
+    file->error = map_file(file, host);
     if (file->error)
         file->memory = map_memory(NULL, size);
     return file->memory != MAP_FAILED;

@@ -15,11 +15,14 @@ struct nw_trace_file {
 };
 
 /* Both return false only when there is no memory either. */
-bool nw_trace_file_open(struct nw_trace_file *file, const char *directory, const char *host,
-                        uint64_t size, uint64_t first_part);
+bool nw_trace_file_open(struct nw_trace_file *file, const char *host, uint64_t size,
+                        uint64_t first_part);
 bool nw_trace_file_grow(struct nw_trace_file *file);
 
 void nw_trace_file_remove(const struct nw_trace_file *file);
+
+/* Of another process's trace. `process` must be zeroed. */
+bool nw_read_trace_head(long fd, struct nw_header *header, struct nw_process *process);
 
 /* 0 if that is not the file name of a trace from this host. */
 uint32_t nw_pid_in_trace_name(const char *name, const char *host);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "gpu/syncs.h"
 #include "record/recorder.h"
 #include "snapshot/tasks.h"
 
@@ -25,6 +26,7 @@ static struct sample {
     uint64_t time_ns;
     uint64_t resident;
     uint64_t logged;
+    uint64_t gpu_ns;
     uint64_t family_cpu_ns; /* of all descendants, living and reaped */
     size_t count;
     struct task tasks[MOST_TASKS];
@@ -195,6 +197,7 @@ void nw_sample_activity(bool afresh)
     now->resident = nw_stat_number(stat, 24) * (uint64_t)getpagesize();
     now->family_cpu_ns = stat_time(stat, 16);
     now->logged = log_position();
+    now->gpu_ns = nw_gpu_work_ns();
 
     struct nw_activity activity = {.time_ns = now->time_ns,
                                    .interval_ns = now->time_ns - before->time_ns};
@@ -205,7 +208,8 @@ void nw_sample_activity(bool afresh)
     activity.child_cpu_ns = gain(gain(now->family_cpu_ns, before->family_cpu_ns), spinning);
     if (afresh)
         return;
-    if (activity.own_bytes || activity.helper_bytes || activity.child_bytes ||
+    activity.gpu_share = (uint32_t)((now->gpu_ns - before->gpu_ns) * 100 / activity.interval_ns);
+    if (activity.gpu_share || activity.own_bytes || activity.helper_bytes || activity.child_bytes ||
         activity.child_cpu_ns || activity.memory_growth || activity.new_stack_share)
         nw_record_activity(&activity);
     NW_STORE(nw_self->sampled_ns, now->time_ns);

@@ -1,12 +1,13 @@
 #include "snapshot/sampler.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "base/settings.h"
 #include "base/system.h"
 #include "facts/cgroup.h"
+#include "folder/folders.h"
+#include "folder/keeper.h"
+#include "folder/requests.h"
 #include "hooks/thread_entry.h"
 #include "record/comms.h"
 #include "snapshot/activity.h"
@@ -17,16 +18,12 @@
 #define TICK (200 * NW_MILLISECOND)
 #define QUICK_TICK (5 * NW_MILLISECOND) /* for one who asks for dumps in a row */
 #define LONGEST_SAMPLE_INTERVAL (5 * NW_SECOND)
+#define FIRST_LOOK (10 * NW_SECOND)
 #define CGROUP_INTERVAL NW_SECOND
 /* The ranks of one stall reach their deadlines at about the same time. One snapshot serves all. */
 #define SAME_STALL (10 * NW_SECOND)
 /* Quiet snapshots take at most one part in this many of the time. */
 #define QUIET_THRIFT 20
-
-#ifndef SYS_close_range
-#define SYS_close_range 436
-#endif
-#define UNSHARE_DESCRIPTORS 2
 
 static struct {
     bool running;
@@ -39,38 +36,32 @@ static struct {
     uint64_t silent_since;
     uint64_t sampled_ns;
     uint64_t quiet_due;
+    bool published_silence;
     uint64_t stall_taken_ns;
     uint64_t dumped_ns;
     uint64_t cgroup_due;
 } sampler;
 
-static long open_request(const char *name, int flags)
-{
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "%s/%s", nw_settings.directory, name);
-    return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-}
-
 static bool has_changed(const char *name, uint64_t *known)
 {
-    uint64_t token = 0;
-    long fd = open_request(name, O_RDONLY);
-    if (fd < 0)
-        return false;
-    bool changed = syscall(SYS_read, fd, &token, sizeof token) == sizeof token && token != *known;
-    syscall(SYS_close, fd);
-    *known = changed ? token : *known;
-    return changed;
+    return nw_read_request(nw_folders.live, name, known);
 }
 
 static void ask_peers(void)
 {
-    long fd = open_request(NW_STALL_REQUEST, O_WRONLY | O_CREAT);
-    if (fd < 0)
-        return;
     sampler.stall_request = nw_mix(nw_clock(CLOCK_REALTIME), nw_self->pid);
-    syscall(SYS_write, fd, &sampler.stall_request, sizeof sampler.stall_request);
-    syscall(SYS_close, fd);
+    nw_write_request(nw_folders.live, NW_STALL_REQUEST, sampler.stall_request);
+}
+
+static uint64_t quiet_period(void)
+{
+    return sampler.deadline_ns / 10 * 7;
+}
+
+/* The report needs to know where a server stands well before any deadline. */
+static uint64_t sooner(uint64_t period)
+{
+    return period < FIRST_LOOK ? period : FIRST_LOOK;
 }
 
 static void track_silence(uint64_t now)
@@ -81,7 +72,8 @@ static void track_silence(uint64_t now)
         return;
     sampler.calls = calls;
     sampler.silent_since = now;
-    sampler.quiet_due = now + sampler.deadline_ns / 10 * 7;
+    sampler.quiet_due = now + sooner(quiet_period());
+    sampler.published_silence = false;
 }
 
 static void sample_if_due(uint64_t now)
@@ -104,7 +96,14 @@ static void snapshot_if_silent(uint64_t now)
     uint64_t cpu = nw_clock(CLOCK_THREAD_CPUTIME_ID);
     nw_take_snapshot(NW_SECTION_QUIET_SNAPSHOT, sampler.dump_request, false);
     uint64_t rest = (nw_clock(CLOCK_THREAD_CPUTIME_ID) - cpu) * QUIET_THRIFT;
-    uint64_t period = sampler.deadline_ns / 10 * 7;
+    uint64_t silent_for = now - sampler.silent_since;
+    uint64_t period = NW_LOAD(nw_self->flags) & NW_PROCESS_BYSTANDER ? sooner(quiet_period())
+                      : silent_for < quiet_period()                  ? quiet_period() - silent_for
+                                                                     : quiet_period();
+    if (silent_for >= quiet_period() && !sampler.published_silence) {
+        sampler.published_silence = true;
+        nw_publish_soon(false);
+    }
     sampler.quiet_due = now + (period > rest ? period : rest);
 }
 
@@ -120,13 +119,13 @@ static void answer_stalls(bool is_own, uint64_t now)
     sampler.stall_taken_ns = now;
     nw_take_snapshot(NW_SECTION_STALL_SNAPSHOT, sampler.dump_request,
                      is_own && nw_settings.action != NW_ACTION_WARN);
+    nw_publish_soon(false);
 }
 
 static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "ncclwatch-look");
-    /* With a table of its own, its descriptors can't take the job's numbers or meet its limit. */
-    syscall(SYS_close_range, 0, ~0U, UNSHARE_DESCRIPTORS);
+    nw_use_own_descriptors();
     for (;;) {
         uint32_t asked = NW_LOAD(sampler.asked);
         uint64_t now = nw_now();
@@ -136,13 +135,12 @@ static void *run(void *unused)
         if (has_changed(NW_DUMP_REQUEST, &sampler.dump_request)) {
             nw_take_snapshot(NW_SECTION_DUMP_SNAPSHOT, sampler.dump_request, false);
             sampler.dumped_ns = nw_now();
+            nw_publish_soon(false);
         }
         sample_if_due(now);
         snapshot_if_silent(now);
-        if (now >= sampler.cgroup_due) {
-            sampler.cgroup_due = now + CGROUP_INTERVAL;
-            nw_sample_cgroup();
-        }
+        if (now >= sampler.cgroup_due)
+            sampler.cgroup_due = now + (nw_sample_cgroup() ? 0 : CGROUP_INTERVAL);
         nw_sleep_while(&sampler.asked, asked, now < sampler.dumped_ns + TICK ? QUICK_TICK : TICK);
     }
     return unused;

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "base/settings.h"
 #include "base/system.h"
+#include "folder/folders.h"
 #include "record/recorder.h"
 #include "record/trace_file.h"
 #include "snapshot/tasks.h"
@@ -14,6 +14,8 @@
 #define PATIENCE (700 * NW_MILLISECOND)
 #define PATIENCE_WITHOUT_SIGNAL (10 * NW_MILLISECOND)
 #define TIME_LIMIT (3 * NW_SECOND)
+/* So many running threads would starve the snapshot, so they stay stopped until it is done. */
+#define CROWD 32
 #define PYTHON_ATTEMPTS 8
 
 struct capture {
@@ -43,7 +45,8 @@ static struct nw_thread_record identify(const struct capture *capture, uint32_t 
 static void finish(struct capture *capture, size_t slot, struct nw_thread_record *thread)
 {
     thread->python = nw_write_python_stack(&capture->python);
-    nw_interrupt_release(slot);
+    if (!nw_interrupted_at(slot) || nw_interrupts_asked() <= CROWD)
+        nw_interrupt_release(slot);
     thread->native = nw_write_native_stack(&capture->native);
     if (thread->state) /* else it has ended */
         nw_write_record(NW_RECORD_THREAD, thread, sizeof *thread);
@@ -160,8 +163,7 @@ static void fill(struct capture *capture, enum nw_section_kind section, bool pro
 {
     struct nw_snapshot *header = &capture->header;
     /* A process that is frozen or dead can't say so itself. */
-    if (section == NW_SECTION_STALL_SNAPSHOT &&
-        nw_each_name(nw_settings.directory, add_neighbour, NULL))
+    if (section == NW_SECTION_STALL_SNAPSHOT && nw_each_name(nw_folders.live, add_neighbour, NULL))
         header->flags |= NW_SNAPSHOT_NEIGHBOURS;
     capture->count = nw_list_threads(capture->tids, NW_MOST_THREADS);
     if (capture->count > NW_MOST_THREADS) {
@@ -174,9 +176,9 @@ static void fill(struct capture *capture, enum nw_section_kind section, bool pro
     capture->may_interrupt =
         section != NW_SECTION_QUIET_SNAPSHOT && nw_interrupts_begin(process_is_doomed);
     take_threads(capture);
+    nw_write_symbols();
     if (capture->may_interrupt)
         nw_interrupts_end();
-    nw_write_symbols();
     header->took_ns = nw_now() - header->taken_ns;
 }
 

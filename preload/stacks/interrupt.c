@@ -25,6 +25,7 @@ static struct slot {
     struct nw_registers registers;
 } slots[NW_MOST_THREADS];
 static size_t slots_used;
+static size_t asked;
 static uint32_t arrivals;
 static uint32_t arrivals_seen;
 
@@ -88,6 +89,7 @@ bool nw_interrupts_begin(bool process_is_doomed)
 
 void nw_interrupts_end(void)
 {
+    asked = 0;
     while (slots_used)
         nw_interrupt_release(--slots_used);
     struct sigaction action;
@@ -117,12 +119,18 @@ bool nw_interrupt(size_t index, uint32_t tid)
     if (syscall(SYS_timer_create, nw_thread_cpu_clock(tid), &event, &slot->timer) != 0)
         return true;
     slot->has_timer = true;
+    asked++;
     slots_used = index < slots_used ? slots_used : index + 1;
     NW_STORE(slot->tid, tid);
     NW_STORE(slot->state, ASKED);
     /* Relative, and so never already due: that would fire it at once, from this thread. */
     syscall(SYS_timer_settime, slot->timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
     return true;
+}
+
+size_t nw_interrupts_asked(void)
+{
+    return asked;
 }
 
 const struct nw_registers *nw_interrupted_at(size_t index)

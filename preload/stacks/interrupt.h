@@ -17,6 +17,7 @@ void nw_interrupts_end(void);
 
 /* `slot` is below NW_MOST_THREADS. False if the thread blocks the signal. */
 bool nw_interrupt(size_t slot, uint32_t tid);
+size_t nw_interrupts_asked(void);
 
 /* NULL until the thread has stopped. */
 const struct nw_registers *nw_interrupted_at(size_t slot);

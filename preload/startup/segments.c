@@ -129,8 +129,10 @@ void nw_segment_size_end(struct nw_ticket ticket, unsigned call, int error)
     }
     /* ftruncate takes no room. The store that finds none raises SIGBUS, and leaves no record. */
     NW_SET_BITS(endpoint->flags, NW_ENDPOINT_SPARSE);
-    if (endpoint->total_bytes && endpoint->size > endpoint->free_bytes)
+    if (endpoint->total_bytes && endpoint->size > endpoint->free_bytes) {
         count_older_files(endpoint);
+        NW_SET_BITS(nw_self->flags, NW_PROCESS_OF_NOTE);
+    }
 }
 
 void nw_segment_unlinked(const void *site, const char *name)

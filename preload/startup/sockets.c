@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "facts/facts.h"
+#include "hooks/loader.h"
 #include "startup/peer_waits.h"
 #include "startup/port_owner.h"
 
@@ -57,10 +58,19 @@ static void fail_to_listen(struct nw_endpoint *endpoint, unsigned call, int erro
         nw_find_port_owner(endpoint);
 }
 
+/* The API servers and engines of vLLM and SGLang reach their workers through it. */
+static bool is_zeromq(const void *site)
+{
+    struct nw_module module;
+    return nw_module_of(site, &module) && nw_starts_with(nw_file_name(module.path), "libzmq");
+}
+
 void nw_bind_end(const void *site, int fd, const struct sockaddr *address, socklen_t size,
                  int error)
 {
     struct nw_endpoint like = {.kind = NW_ENDPOINT_LISTEN, .call = NW_ID_bind};
+    if (!error && !nw_active() && is_zeromq(site) && nw_in_scope())
+        nw_attend();
     if (!describe(site, fd, address, size, &like))
         return;
     if (!error)
@@ -73,6 +83,7 @@ void nw_bind_end(const void *site, int fd, const struct sockaddr *address, sockl
         fail_to_listen(endpoint, NW_ID_bind, error);
         return;
     }
+    NW_SET_BITS(nw_self->flags, NW_PROCESS_OF_NOTE);
     NW_STORE(endpoint->closed_ns, 0);
     nw_attempt_succeeded(endpoint);
     nw_descriptor_set(fd, endpoint, NW_FD_LISTENER);

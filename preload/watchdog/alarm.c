@@ -7,6 +7,8 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "folder/folders.h"
+#include "folder/keeper.h"
 #include "hooks/loader.h"
 #include "ncclwatch/describe.h"
 #include "record/recorder.h"
@@ -51,7 +53,7 @@ void nw_alarm_prepare(bool trace_on_disk)
                            : "It has no trace for " REPORT_PROGRAM ": see the message above.");
     if (trace_on_disk) {
         append_quoted(find_report_program(path));
-        append_quoted(nw_settings.directory);
+        append_quoted(nw_folders.named);
     }
 }
 
@@ -120,12 +122,21 @@ void nw_alarm_endpoint_stall(const struct nw_endpoint *endpoint)
     announce(&endpoint->wait, 0, nw_describe_endpoint(endpoint).text, stage, place);
 }
 
+void nw_alarm_sync_stall(const struct nw_sync *sync)
+{
+    char place[32];
+    snprintf(place, sizeof place, "on GPU %d", sync->device);
+    announce(&sync->wait, 0, nw_describe_call(&sync->wait.args).text,
+             "GPU work outside NCCL has not finished", place);
+}
+
 static void announce_recovery(uint32_t comm, uint64_t waited_ns, const char *where)
 {
     nw_record_incident(&(struct nw_incident){
         .time_ns = nw_now(), .waited_ns = waited_ns, .comm = comm, .kind = NW_INCIDENT_RECOVERY});
     nw_messenger_post("ncclwatch: recovered on %s, pid %u, after %s, %s\n", nw_self->host,
                       nw_self->pid, nw_duration(waited_ns).text, where);
+    nw_publish_soon(false);
 }
 
 void nw_alarm_recovery(const struct nw_comm *comm, uint64_t waited_ns)
@@ -137,6 +148,13 @@ void nw_alarm_endpoint_recovery(const struct nw_endpoint *endpoint, uint64_t wai
 {
     char where[160];
     snprintf(where, sizeof where, "in %s", nw_describe_endpoint(endpoint).text);
+    announce_recovery(0, waited_ns, where);
+}
+
+void nw_alarm_sync_recovery(const struct nw_sync *sync, uint64_t waited_ns)
+{
+    char where[32];
+    snprintf(where, sizeof where, "on GPU %d", sync->device);
     announce_recovery(0, waited_ns, where);
 }
 

@@ -5,7 +5,11 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "folder/folders.h"
+#include "folder/keeper.h"
+#include "gpu/syncs.h"
 #include "hooks/thread_entry.h"
+#include "ncclwatch/describe.h"
 #include "record/comms.h"
 #include "snapshot/sampler.h"
 #include "startup/sockets.h"
@@ -28,6 +32,7 @@ static struct {
     uint32_t answered;
     bool has_stalled;
     uint64_t doomed_ns;
+    uint64_t nccl_waited_ns;
     uint64_t gloo_bytes;
     uint64_t sampled_ns;
     struct {
@@ -41,6 +46,7 @@ static struct {
 struct gpu_activity {
     uint64_t progress_ns;
     bool running;
+    bool waits; /* some NCCL call or graph is unfinished, and has a deadline of its own */
 };
 
 static struct gpu_activity survey_gpu(void)
@@ -54,6 +60,8 @@ static struct gpu_activity survey_gpu(void)
             activity.progress_ns = progress;
         activity.running |= NW_LOAD(wait->since_ns) && !NW_LOAD(wait->broken_ns) &&
                             !(NW_LOAD(wait->flags) & NW_WAIT_QUEUED);
+        for (wait = comm->entry->waits; wait < comm->entry->waits + NW_WAIT_COUNT; wait++)
+            activity.waits |= NW_LOAD(wait->since_ns) && !NW_LOAD(wait->broken_ns);
     }
     return activity;
 }
@@ -82,6 +90,7 @@ static void note_stall(uint64_t now)
     if (watchdog.doomed_ns)
         return;
     nw_sampler_note_stall();
+    nw_publish_soon(true);
     if (nw_settings.action != NW_ACTION_WARN)
         watchdog.doomed_ns = now;
 }
@@ -109,6 +118,27 @@ static void check_comm(struct nw_comm *comm, struct nw_moment moment, struct gpu
         }
         nw_alarm_stall(comm, kind);
         note_stall(moment.now);
+    }
+}
+
+static void check_syncs(struct nw_moment moment, struct gpu_activity gpu)
+{
+    bool has_stalled = false;
+    struct nw_sync *sync;
+    watchdog.nccl_waited_ns = gpu.waits ? moment.now : watchdog.nccl_waited_ns;
+    moment.progress_ns =
+        gpu.progress_ns > watchdog.nccl_waited_ns ? gpu.progress_ns : watchdog.nccl_waited_ns;
+    for (size_t i = 0; (sync = nw_sync_at(i)); i++) {
+        uint64_t waited = sync->wait.waited_ns;
+        moment.limit_ns = limit_for(&sync->wait);
+        enum nw_verdict verdict = nw_deadline_check(&sync->wait, &moment);
+        if (verdict == NW_RECOVERED && !has_stalled) {
+            nw_alarm_sync_recovery(sync, waited);
+        } else if (verdict == NW_EXPIRED && !has_stalled) { /* one message for all threads */
+            nw_alarm_sync_stall(sync);
+            note_stall(moment.now);
+        }
+        has_stalled |= verdict != NW_NO_NEWS || sync->wait.expired_ns;
     }
 }
 
@@ -228,8 +258,13 @@ static void *run(void *unused)
         struct nw_live_comm *comm;
         for (size_t i = 0; (comm = nw_comm_at(i)); i++)
             check_comm(comm->entry, moment, gpu);
+        check_syncs(moment, gpu);
         check_endpoints(moment);
         sample_threads(now);
+        int error = nw_take_copy_error();
+        if (error)
+            nw_messenger_post("ncclwatch: " NW_COPY_COMPLAINT "\n", nw_folders.named,
+                              nw_describe_error(error).text, nw_folders.live);
 
         if (watchdog.doomed_ns &&
             now - watchdog.doomed_ns >= (nw_sampler_is_busy() ? LONGEST_GRACE : GRACE))

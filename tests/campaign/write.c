@@ -298,7 +298,7 @@ void write_trace(const struct job *job, int rank, const char *folder)
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%d" NW_TRACE_SUFFIX, folder, rank);
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    if (fd < 0 || nw_write_copy(fd) || close(fd)) {
+    if (fd < 0 || nw_write_copy(fd, nw_trace, job->trace_size, 0) || close(fd)) {
         perror(path);
         exit(1);
     }

@@ -97,6 +97,18 @@ static int synchronize(void)
     return cuCtxSynchronize();
 }
 
+static int synchronize_stream(void)
+{
+    return cuStreamSynchronize(step_stream());
+}
+
+static int allocate(void)
+{
+    void *memory;
+    use_gpu();
+    return cuMemAlloc_v2(&memory, (size_t)int_option("gibibytes", 1) << 30);
+}
+
 /* A hash of the result's bits, for comparing runs. */
 static int print_result(void)
 {
@@ -173,6 +185,8 @@ static int reset_device(void)
 const struct step gpu_steps[] = {{"spin", spin},
                                  {"fault", fault},
                                  {"sync", synchronize},
+                                 {"streamsync", synchronize_stream},
+                                 {"allocate", allocate},
                                  {"print", print_result},
                                  {"capture", begin_capture},
                                  {"endcapture", end_capture},

@@ -96,6 +96,16 @@ elif SCENARIO == "training":
 elif SCENARIO == "subgroups":
     print_result(all_reduce())
     use_subgroups()
+elif SCENARIO.startswith("spin-"):
+    all_reduce()
+    torch.cuda._sleep(1)
+    values = fresh()
+    values.sum().item()
+    ready()
+    stay_away() if IS_ODD else torch.cuda._sleep(10**12)
+    values[
+        0
+    ].item() if SCENARIO == "spin-item" else torch.cuda.current_stream().record_event().synchronize()
 elif SCENARIO == "init":
     fresh()
     ready()

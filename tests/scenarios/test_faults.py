@@ -145,8 +145,8 @@ def test_stuck_kernel_inside_the_graph_that_all_launched(hang):
 
 def test_ranks_stuck_in_a_graph_without_nccl_are_not_blamed(hang):
     report = hang(["replay"], odd=[], setup=["capture", "spin", "endcapture"]).report()
-    report.assert_finds("gpu-stall", [])
-    assert "awaited by that work: rank 1" in report.evidence
+    report.assert_finds("rank-absent", [1], "likely")
+    assert "a CUDA graph that holds no NCCL call" in report.evidence
 
 
 @pytest.mark.parametrize("init", ["init", "init blocking=0"])

@@ -103,8 +103,8 @@ int cuDeviceGetPCIBusId(char *text, int size, int device)
 
 int cuMemAlloc_v2(void **memory, size_t size)
 {
-    *memory = calloc(1, size);
-    return 0;
+    *memory = size >> 36 ? NULL : calloc(1, size);
+    return *memory ? 0 : NW_CU_OUT_OF_MEMORY;
 }
 
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t size)

@@ -1,0 +1,121 @@
+/* What the shim adds to a call, in interleaved pairs: cost nccl THREADS | tail | send | recv | poll.
+ * Prints nanoseconds a call, one pair or one call a line. */
+#include <arpa/inet.h>
+#include <dlfcn.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+
+#include "null_nccl.h"
+
+#define PAIRS 301
+#define CALLS 2000
+#define TAIL_CALLS 2000000
+#define MOST_THREADS 64
+
+typedef void batch(void *function, void *data);
+
+static double now(clockid_t clock)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+/* By the thread's CPU time, so that more threads than cores measure the same thing. */
+static void compare(batch *run, void *wrapped, void *direct, void *data)
+{
+    for (int pair = 0; pair < PAIRS; pair++) {
+        double times[2];
+        for (int turn = pair % 2, done = 0; done < 2; turn = !turn, done++) {
+            double start = now(CLOCK_THREAD_CPUTIME_ID);
+            run(turn ? wrapped : direct, data);
+            times[turn] = (now(CLOCK_THREAD_CPUTIME_ID) - start) / CALLS;
+        }
+        printf("%f\n", times[1] - times[0]);
+    }
+}
+
+static nw_nccl_comm new_comm(void)
+{
+    nw_nccl_comm comm;
+    ncclCommInitRank(&comm, 1, (nw_nccl_id){{0}}, 0);
+    return comm;
+}
+
+static void all_reduces(void *function, void *comm)
+{
+    for (int i = 0; i < CALLS; i++)
+        ((__typeof__(ncclAllReduce) *)function)(NULL, NULL, 1024, 7, 0, comm, NULL);
+}
+
+static void *compare_all_reduces(void *comm)
+{
+    compare(all_reduces, ncclAllReduce, pncclAllReduce, comm);
+    return NULL;
+}
+
+/* Paced as real calls are, so that the trace is written back meanwhile. */
+static void time_each_call(void)
+{
+    static float times[TAIL_CALLS];
+    nw_nccl_comm comm = new_comm();
+    for (int i = 0; i < TAIL_CALLS; i++) {
+        double before = now(CLOCK_MONOTONIC);
+        double start = now(CLOCK_MONOTONIC);
+        ncclAllReduce(NULL, NULL, 1024, 7, 0, comm, NULL);
+        times[i] = (float)(now(CLOCK_MONOTONIC) - start - (start - before));
+        while (now(CLOCK_MONOTONIC) < start + 20000)
+            continue;
+    }
+    for (int i = 0; i < TAIL_CALLS; i++)
+        printf("%.0f\n", times[i]);
+}
+
+static void transfers(void *function, void *fd)
+{
+    char byte = 0;
+    for (int i = 0; i < CALLS; i++) /* a send of nothing, or a receive that finds nothing */
+        ((__typeof__(recv) *)function)(*(int *)fd, &byte, 0, MSG_DONTWAIT);
+}
+
+static void polls(void *function, void *fd)
+{
+    for (int i = 0; i < CALLS; i++)
+        ((__typeof__(poll) *)function)(&(struct pollfd){*(int *)fd, POLLIN, 0}, 1, 0);
+}
+
+static int compare_socket_calls(const char *name)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    new_comm();
+    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 1) ||
+        getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) ||
+        connect(fd, (struct sockaddr *)&address, sizeof address))
+        return 1;
+    compare(strcmp(name, "poll") == 0 ? polls : transfers, dlsym(RTLD_DEFAULT, name),
+            dlsym(dlopen("libc.so.6", RTLD_NOW), name), &fd);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t threads[MOST_THREADS];
+    if (argc == 2 && strcmp(argv[1], "tail") != 0)
+        return compare_socket_calls(argv[1]);
+    if (argc == 2)
+        time_each_call();
+    long count = argc == 3 ? strtol(argv[2], NULL, 10) % MOST_THREADS : 0;
+    for (long i = 0; i < count; i++)
+        pthread_create(&threads[i], NULL, compare_all_reduces, new_comm());
+    for (long i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    return 0;
+}

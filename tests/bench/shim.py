@@ -1,0 +1,85 @@
+"""What the shim costs without a GPU, each beside its baseline in interleaved pairs."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from runner import BUILD, JOB, SHIM, Job
+
+
+def show(what, values, unit):
+    low, middle, high = statistics.quantiles(values, n=4)
+    print(f"{what}: {middle:.3g} {unit} (quartiles {low:.3g} to {high:.3g})", flush=True)
+
+
+def cost(folder, *arguments):
+    env = {**os.environ, "LD_PRELOAD": str(SHIM), "NCCLWATCH_DIR": folder}
+    command = [BUILD / "tests/cost", *arguments]
+    return [float(line) for line in subprocess.check_output(command, env=env).split()]
+
+
+def tail(folder, under_writes):
+    stop = threading.Event()
+
+    def write():
+        with open(f"{folder}/checkpoint", "wb", buffering=0) as file:
+            while not stop.is_set():
+                file.seek(0)
+                file.write(bytes(256 << 20))
+                os.fsync(file.fileno())
+
+    writer = threading.Thread(target=write if under_writes else stop.wait)
+    writer.start()
+    times = sorted(cost(folder, "tail"))
+    stop.set()
+    writer.join()
+    marks = ", ".join(f"p{p} {times[int(len(times) * p / 100)]:.0f}" for p in (50, 99, 99.9, 99.99))
+    disk = "under heavy writes" if under_writes else "quiet"
+    print(f"one call, disk {disk}: mean {statistics.mean(times):.0f}, {marks}, most {times[-1]:.0f} ns")
+
+
+def start(env):
+    began = time.perf_counter()
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], env), 0)
+    return (time.perf_counter() - began) * 1e3
+
+
+def footprint(folder, shim):
+    """Of a rank that has filled its log and then idles past its first snapshots."""
+    script = [JOB, "init", "allreduce repeat=50000", "sync", "ready", "sleep"]
+    job = Job(Path(folder, f"job{shim}"), [script], False, {}, shim=shim)
+    process = Path(f"/proc/{job.ranks[0].pid}")
+
+    def cpu():
+        own = [t for t in process.glob("task/*") if "ncclwatch" in (t / "comm").read_text()]
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in own) / 1e9
+
+    try:
+        job.await_ready()
+        before, seconds = cpu(), 90 if shim else 1
+        time.sleep(seconds)
+        peak = int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1]) / 1024
+        return peak, (cpu() - before) / seconds * 100
+    finally:
+        job.kill()
+
+
+with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+    for threads in (1, 8):
+        show(f"added to an NCCL call, no CUDA, {threads} at once", cost(scratch, "nccl", str(threads)), "ns")
+    for call in ("send", "recv", "poll"):
+        show(f"added to {call}", cost(scratch, call), "ns")
+    pairs = [start({"LD_PRELOAD": str(SHIM)}) - start({}) for _ in range(2000)]
+    show("added to starting /bin/true", pairs, "ms")
+    if "quick" not in sys.argv:
+        tail(scratch, under_writes=False)
+        tail(scratch, under_writes=True)
+        (bare, _), (watched, percent) = footprint(scratch, False), footprint(scratch, True)
+        print(f"a rank's peak memory: {watched - bare:.1f} MiB more; idle: {percent:.3f}% of a core")

@@ -24,7 +24,11 @@ ANALYZER_FLAGS = -Ianalyzer \
 # The C++ runtime is there for its demangler.
 ANALYZER_LIBS = $(call package_flags,--libs,$(ANALYZER_PACKAGES)) -l:libstdc++.so.6
 
-SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden
+# Each of these takes time off every NCCL call, and is left out where the compiler lacks it.
+if_known = $(shell $(CC) -Werror $(1) -E -xc /dev/null >/dev/null 2>&1 && echo $(1))
+SHIM_TUNING := $(call if_known,-flto -flto-partition=one) $(call if_known,-fno-tree-vectorize) \
+    $(call if_known,-mstringop-strategy=libcall)
+SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden $(SHIM_TUNING)
 # Before glibc 2.34, threads, shm_open and the loader's functions live in libraries of their own.
 SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -l:librt.so.1
 
@@ -33,7 +37,8 @@ all: $(SHIM) $(PROGRAMS)
 
 $(SHIM): $(SHIM_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,nodelete,-Bsymbolic \
+	$(CC) $(CFLAGS) $(SHIM_TUNING) $(LDFLAGS) -shared \
+	    -Wl,-soname,$(@F),-z,defs,-z,now,-z,nodelete,-Bsymbolic \
 	    -Wl,--version-script=preload/exports.map -o $@ $^ $(SHIM_LIBS)
 
 $(BUILD)/bin/ncclwatch-report: $(BUILD)/obj/analyzer/report_main.o

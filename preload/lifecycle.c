@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "facts/cgroup.h"
 #include "facts/facts.h"
+#include "facts/hidden_nccl.h"
 #include "folder/folders.h"
 #include "folder/keeper.h"
 #include "gpu/graphs.h"
@@ -22,6 +23,7 @@
 #include "nccl/caller.h"
 #include "nccl/keys.h"
 #include "ncclwatch/describe.h"
+#include "record/totals.h"
 #include "record/trace_file.h"
 #include "snapshot/sampler.h"
 #include "startup/descriptors.h"
@@ -82,6 +84,12 @@ void nw_note_gap(enum nw_gap gap)
         nw_record_gap(gap);
 }
 
+static void look_for_hidden_nccl(void)
+{
+    if (nw_nccl_is_bound_past())
+        nw_record_gap(NW_GAP_HIDDEN_NCCL);
+}
+
 static void record_exit(int status, bool runs_handlers)
 {
     if (!nw_observing() || !nw_is_own_process())
@@ -90,6 +98,8 @@ static void record_exit(int status, bool runs_handlers)
         nw_poller_stop();
         nw_watchdog_flush();
         nw_sample_cgroup();
+        if (runs_handlers && !nw_comm_at(0)) /* it may have been loaded, or bound, late */
+            look_for_hidden_nccl();
     }
     if (NW_LOAD(nw_self->ending) == NW_ENDING_DEADLINE)
         return;
@@ -221,6 +231,8 @@ static bool start(void)
     memcpy(nw_self->deadlines_ns, nw_settings.deadlines_ns, sizeof nw_settings.deadlines_ns);
     nw_record_process_facts();
     nw_record_host_facts();
+    look_for_hidden_nccl();
+    nw_totals_start();
     nw_keys_start();
     nw_graphs_start();
     nw_replays_start();
@@ -229,7 +241,7 @@ static bool start(void)
     return true;
 }
 
-static void advance(enum state from, bool (*step)(void))
+NW_COLD static void advance(enum state from, bool (*step)(void))
 {
     if (NW_REPLACE(state, from, from + 1)) {
         NW_STORE(state, step() ? from + 2 : OFF);

@@ -81,6 +81,9 @@ test:
 	@$(BUILD)/venv/bin/pytest -q -n 3 $(TESTS)
 
 test-full: test
+	@scripts/install-deps full
+	@$(REMAKE) $(COST)
+	@$(BUILD)/venv/bin/pytest -q -n 2 tests/full $(TESTS)
 	@$(BUILD)/venv/bin/python tests/campaign/campaign.py 10000 1000000
 	@$(MAKE) --no-print-directory fuzz
 

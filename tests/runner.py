@@ -33,6 +33,10 @@ def run_report(*arguments):
     )
 
 
+def compilers_library(name):
+    return subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
+
+
 class Report:
     """Both forms of a report, checked against the parts of the contract that always hold."""
 
@@ -114,7 +118,7 @@ class Job:
     def _environment(self, rank, size, gpu, shim):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL", "PYTEST"))}
         variables = {**inherited, "RANK": rank, "WORLD_SIZE": size, "JOB_DIR": self.folder}
-        variables["LD_PRELOAD"] = SHIM if shim else None
+        variables["LD_PRELOAD"] = os.environ.get("TEST_PRELOAD", SHIM) if shim else None
         variables["LD_LIBRARY_PATH"] = BUILD / "sim"
         # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
         variables.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)

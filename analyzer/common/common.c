@@ -31,6 +31,15 @@ char *plain_copy(const char *text)
     return copy;
 }
 
+/* Not g_intern_string(), whose memory grows with the square of the number of strings. */
+const char *intern_text(const char *text)
+{
+    static GStringChunk *all;
+    if (!all)
+        all = g_string_chunk_new(1 << 16);
+    return text ? g_string_chunk_insert_const(all, text) : NULL;
+}
+
 struct nw_words words(const char *format, ...)
 {
     struct nw_words result;

@@ -27,6 +27,9 @@
 void make_plain(char *text);
 char *plain_copy(const char *text);
 
+/* The one lasting copy of a string, so that equal ones are the same pointer. */
+const char *intern_text(const char *text);
+
 /* Fits what is left, and ends it with "..." if that is not all. */
 struct nw_words words(const char *format, ...) G_GNUC_PRINTF(1, 2);
 

@@ -24,14 +24,14 @@ static bool has_loose_graphs(const struct process *process, uint32_t unused)
     return false;
 }
 
-/* NCCL's own sockets, without the calls that must have led to them. */
+/* The shim saw signs of it, or NCCL's own sockets, and no call. */
 static bool hides_nccl(const struct process *process, uint32_t unused)
 {
     (void)unused;
     EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
         if (endpoint->entry.origin == NW_ORIGIN_NCCL && endpoint->entry.kind == NW_ENDPOINT_CONNECT)
             return !process->members->len;
-    return false;
+    return process->info.gaps & NW_GAP_HIDDEN_NCCL && !process->members->len;
 }
 
 static bool has_snapshot_flag(const struct process *process, uint32_t flag)
@@ -56,7 +56,7 @@ static const struct {
 } kinds[] = {
     {has_gap, NW_GAP_UNKNOWN_COMM, true,
      "calls on a communicator that the shim did not see made, or had no room for"},
-    {hides_nccl, 0, true, "NCCL ran, but its calls were not visible; it may be linked statically"},
+    {hides_nccl, 0, true, "NCCL's calls were not visible: it is linked statically, or loaded with RTLD_DEEPBIND"},
     {has_gap, NW_GAP_NO_WATCHDOG, true, "no watchdog, so no deadlines and no completions"},
     {has_gap, NW_GAP_EXTRA_COPY, true, "more than four copies of NCCL; the rest were not watched"},
     {has_gap, NW_GAP_OUT_OF_MEMORY, true, "the shim ran out of memory and missed calls"},

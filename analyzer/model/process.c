@@ -17,8 +17,8 @@ static void read_facts(struct process *process, const GArray *bytes)
             g_strndup(bytes->data + at, strnlen(bytes->data + at, bytes->len - at));
         at += strlen(value) + 1;
         make_plain(value);
-        g_ptr_array_add(process->facts, (void *)g_intern_string(key));
-        g_ptr_array_add(process->facts, (void *)g_intern_string(value));
+        g_ptr_array_add(process->facts, (void *)intern_text(key));
+        g_ptr_array_add(process->facts, (void *)intern_text(value));
     }
 }
 

@@ -47,7 +47,7 @@ static const char *parse_text(const struct record *record)
 {
     g_autofree char *text = g_strndup(record->content, record->size);
     make_plain(text);
-    return g_intern_string(text);
+    return intern_text(text);
 }
 
 static const struct module *parse_module(const GArray *records, const struct record *record)
@@ -58,7 +58,7 @@ static const struct module *parse_module(const GArray *records, const struct rec
     for (size_t i = 0; i < MIN(entry.build_id_size, sizeof entry.build_id); i++)
         g_snprintf(hex + 2 * i, 3, "%02x", entry.build_id[i]);
     struct module module = {parsed(records, entry.path, NW_RECORD_TEXT),
-                            hex[0] ? g_intern_string(hex) : NULL};
+                            hex[0] ? intern_text(hex) : NULL};
     return module.path ? intern(&module, sizeof module) : NULL;
 }
 

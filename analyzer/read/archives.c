@@ -80,8 +80,7 @@ static void count_trace(struct reading *reading, int64_t size, int64_t added)
 {
     reading->trace_bytes += CLAMP(added, 0, LARGEST_TRACE);
     if (size > LARGEST_TRACE)
-        stop(reading, ARCHIVE_PAST_LIMITS, "it holds a trace of more than %d GiB",
-             (int)(LARGEST_TRACE / GIB));
+        stop(reading, ARCHIVE_PAST_LIMITS, "it holds a trace of more than 1 GiB");
     if (reading->trace_bytes > MOST_TRACE_BYTES)
         stop(reading, ARCHIVE_PAST_LIMITS, "it holds more than %d GiB of traces",
              (int)(MOST_TRACE_BYTES / GIB));

@@ -14,6 +14,7 @@ enum form {
     TABLE,
     LOG,
     SNAPSHOT,
+    FIGURES, /* a table that a verdict can do without */
 };
 
 static const struct {
@@ -36,6 +37,9 @@ static const struct {
     [NW_SECTION_DUMP_SNAPSHOT] = {1, 1, SNAPSHOT},
     [NW_SECTION_ACTIVITY] = {sizeof(struct nw_activity), 88, LOG},
     [NW_SECTION_SYNCS] = {sizeof(struct nw_sync), 96, TABLE},
+    [NW_SECTION_TOTALS] = {sizeof(struct nw_total), 72, FIGURES},
+    [NW_SECTION_HISTOGRAMS] = {sizeof(struct nw_histogram), 1664, FIGURES},
+    [NW_SECTION_TIMINGS] = {sizeof(struct nw_timing), 40, LOG},
 };
 
 #define FAIL(error, problem, ...) \
@@ -188,8 +192,10 @@ static void read_section(const struct source *source, const struct nw_section *s
 {
     GArray *entries = trace->sections[section->kind];
     bool holds_ops = section->kind == NW_SECTION_OPS;
-    if (depth == STATE_ONLY &&
-        (section->kind == NW_SECTION_SETUP || section->kind == NW_SECTION_GRAPHS))
+    bool is_history = section->kind == NW_SECTION_SETUP || section->kind == NW_SECTION_GRAPHS;
+    bool is_timing = kinds[section->kind].form == FIGURES || section->kind == NW_SECTION_TIMINGS;
+    if ((depth == STATE_ONLY && (is_history || is_timing)) ||
+        (depth == TIMINGS && (is_history || holds_ops || kinds[section->kind].form == SNAPSHOT)))
         return;
     for (uint64_t count = SHORTEST_TAIL; holds_ops && depth == STATE_ONLY && count <= LONGEST_TAIL;
          count *= 8)

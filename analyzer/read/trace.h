@@ -21,6 +21,7 @@ enum trace_problem {
 
 enum depth {
     STATE_ONLY, /* of the logs of calls, just the end that holds the unfinished ones */
+    TIMINGS,    /* no calls and no snapshots */
     WHOLE,
 };
 

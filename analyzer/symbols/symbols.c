@@ -13,7 +13,7 @@ char *__cxa_demangle(const char *name, char *buffer, size_t *size, int *status);
 static const char *plain(const char *text)
 {
     g_autofree char *copy = text ? plain_copy(text) : NULL;
-    return g_intern_string(copy);
+    return intern_text(copy);
 }
 
 static const char *demangle(const char *name)

@@ -22,6 +22,12 @@ static inline uint64_t nw_args_bytes(const struct nw_args *args)
     return args->count * (args->datatype < sizeof sizes ? sizes[args->datatype] : 1);
 }
 
+/* The count of a wait for signals is not one of elements. */
+static inline uint64_t nw_payload(const struct nw_args *args)
+{
+    return nw_call_action(args->call) <= NW_SIGNAL ? nw_args_bytes(args) : 0;
+}
+
 static inline enum nw_lane_kind nw_lane_of(enum nw_action action)
 {
     if (nw_is_collective(action))
@@ -68,6 +74,8 @@ static inline struct nw_stretch nw_stretch_of(const struct nw_args *args, uint64
 {
     struct nw_stretch total = NW_EMPTY_STRETCH;
     struct nw_stretch power = {NW_DIGEST_BASE, nw_call_hash(args)};
+    if (repeat == 1)
+        return power;
     for (; repeat; repeat >>= 1) {
         if (repeat & 1)
             total = nw_stretch_join(total, power);

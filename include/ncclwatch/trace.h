@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "ncclwatch/timing.h"
+
 #define NW_TRACE_MAGIC "NCCLWTCH"
 #define NW_TRACE_SUFFIX ".nwtrace"
 #define NW_DRAFT_SUFFIX ".nwdraft" /* a copy that is still being written */
@@ -33,6 +35,9 @@ enum nw_section_kind {
     NW_SECTION_DUMP_SNAPSHOT = 13,  /* on a user's request */
     NW_SECTION_ACTIVITY = 14,       /* log of nw_activity */
     NW_SECTION_SYNCS = 15,          /* table of nw_sync */
+    NW_SECTION_TOTALS = 16,         /* table of nw_total */
+    NW_SECTION_HISTOGRAMS = 17,     /* table of nw_histogram */
+    NW_SECTION_TIMINGS = 18,        /* log of nw_timing */
     NW_SECTION_LIMIT,
 };
 
@@ -84,6 +89,7 @@ enum nw_gap {
     NW_GAP_DEVICE_API = 1 << 3,   /* kernels may communicate without a host call */
     NW_GAP_OUT_OF_MEMORY = 1 << 4,
     NW_GAP_DRIVER_HOOKS = 1 << 5, /* more driver entry points than hooks */
+    NW_GAP_HIDDEN_NCCL = 1 << 6,  /* one is linked statically, or bound past the shim */
 };
 
 enum nw_process_flag {
@@ -287,6 +293,8 @@ struct nw_comm {
     struct nw_lane setup_lane;
     struct nw_wait waits[NW_WAIT_COUNT];
     uint64_t checkpoints[NW_CHECKPOINTS]; /* the collective lane's digest at position 2^i */
+    uint64_t first_host_ns;               /* how long its first launch took */
+    uint64_t first_gpu_ns;
 };
 
 /* IPv4 is kept in its IPv6-mapped form. */
@@ -357,6 +365,7 @@ struct nw_endpoint {
     char name[96];
     char library[32];
     struct nw_wait wait;
+    uint64_t spent_ns; /* in the waits that ended well, with their retries */
 };
 
 #define NW_RESULT_OPEN 0xff

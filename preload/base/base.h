@@ -17,6 +17,11 @@
 #define NW_EXPORT __attribute__((visibility("default")))
 /* The dynamic TLS model may call malloc on first use. */
 #define NW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+/* For the path that every NCCL call takes, which is cold in the caches after NCCL's own work. */
+#define NW_HOT __attribute__((hot, flatten))
+#define NW_COLD __attribute__((cold, noinline))
+/* Sanitizers call dlsym before they are ready themselves. */
+#define NW_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
 #define NW_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* Trace fields are plain integers, so that the format's header needs no _Atomic. */
@@ -28,6 +33,19 @@
     ((void)__atomic_fetch_and(&(field), ~(uint32_t)(bits), __ATOMIC_ACQ_REL))
 #define NW_SWAP(field, value) __atomic_exchange_n(&(field), (value), __ATOMIC_ACQ_REL)
 #define NW_REPLACE(field, expected, value) __sync_bool_compare_and_swap(&(field), expected, value)
+
+/* Copies a structure that another thread may be reading or writing. The copy may be torn between
+ * its words, so whoever relies on it checks a sequence number or a time as well. */
+#define NW_COPY(to, from) nw_copy_words(&(to), &(from), sizeof(1 ? (to) : (from)))
+
+static inline void nw_copy_words(void *to, const void *from, size_t size)
+{
+    typedef uint64_t __attribute__((may_alias)) word;
+#pragma GCC unroll 12
+    for (size_t i = 0; i < size / sizeof(word); i++)
+        __atomic_store_n((word *)to + i, __atomic_load_n((const word *)from + i, __ATOMIC_RELAXED),
+                         __ATOMIC_RELAXED);
+}
 
 static inline uint64_t nw_clock(clockid_t clock)
 {

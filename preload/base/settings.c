@@ -155,6 +155,13 @@ static bool parse_action(const char *text, uint64_t *action)
     return choose(text, actions, action);
 }
 
+static bool parse_timing(const char *text, uint64_t *mode)
+{
+    static const struct choice modes[] = {
+        {"sampled", NW_TIMING_SAMPLED}, {"all", NW_TIMING_ALL}, {"off", NW_TIMING_OFF}, {0}};
+    return choose(text, modes, mode);
+}
+
 static bool parse_switch(const char *text, uint64_t *on)
 {
     static const struct choice words[] = {{"1", 1},  {"true", 1}, {"yes", 1},
@@ -262,6 +269,8 @@ void nw_settings_load(bool aloud)
 
     settings->action = (enum nw_deadline_action)setting(
         "NCCLWATCH_ACTION", parse_action, "warn, exit or abort", NW_ACTION_WARN, "warn");
+    settings->timing = (enum nw_timing_mode)setting(
+        "NCCLWATCH_TIMING", parse_timing, "sampled, all or off", NW_TIMING_SAMPLED, "sampled");
     settings->trace_size =
         setting("NCCLWATCH_SIZE", nw_parse_size, "a size from 64K to 1G", DEFAULT_SIZE, "4M");
     settings->folder_limit = setting("NCCLWATCH_DIR_LIMIT", parse_limit,

@@ -12,6 +12,12 @@ enum nw_deadline_action {
     NW_ACTION_ABORT,
 };
 
+enum nw_timing_mode {
+    NW_TIMING_SAMPLED,
+    NW_TIMING_ALL,
+    NW_TIMING_OFF,
+};
+
 struct nw_settings {
     char run[128];
     uint64_t deadlines_ns[NW_DEADLINE_COUNT]; /* 0: none */
@@ -19,6 +25,7 @@ struct nw_settings {
     uint64_t folder_limit; /* 0: none */
     uint64_t copy_interval_ns;
     enum nw_deadline_action action;
+    enum nw_timing_mode timing;
 };
 
 extern struct nw_settings nw_settings;

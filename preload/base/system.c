@@ -221,7 +221,7 @@ uint64_t nw_parse_digits(const char **text)
     return value;
 }
 
-bool nw_grow(void *array, size_t count, size_t *room, size_t item_size)
+NW_COLD bool nw_grow(void *array, size_t count, size_t *room, size_t item_size)
 {
     if (count < *room)
         return true;

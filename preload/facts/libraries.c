@@ -26,7 +26,7 @@ void nw_record_library_facts(void)
     nw_record_fact("plugins", plugins);
 }
 
-void nw_record_gpu_facts(int device)
+NW_COLD void nw_record_gpu_facts(int device)
 {
     const struct nw_driver *driver = nw_driver();
     char key[32];

@@ -115,7 +115,7 @@ void nw_record_limits(void)
     record_limit("limit.nproc", RLIMIT_NPROC);
 }
 
-void nw_record_process_facts(void)
+NW_COLD void nw_record_process_facts(void)
 {
     char path[PATH_MAX];
     nw_read_link("/proc/self/exe", path, sizeof path);

@@ -44,6 +44,25 @@ int nw_current_device(void)
     return nw_driver() && functions.current_device(&device) == NW_CU_SUCCESS ? device : -1;
 }
 
+bool nw_event_make(nw_event *event, unsigned flags)
+{
+    nw_event made;
+    if (!NW_LOAD(*event) && functions.event_create(&made, flags) == NW_CU_SUCCESS)
+        NW_STORE(*event, made);
+    return NW_LOAD(*event) != NULL;
+}
+
+bool nw_event_record(nw_event event, nw_stream stream)
+{
+    return event && functions.event_record(event, stream) == NW_CU_SUCCESS;
+}
+
+void nw_event_destroy(nw_event event)
+{
+    if (event)
+        functions.event_destroy(event);
+}
+
 enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
 {
     unsigned status = NW_CU_CAPTURE_STATUS_NONE;
@@ -57,7 +76,7 @@ enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
     return NW_CAPTURING;
 }
 
-nw_context nw_context_of(nw_stream stream, int device)
+NW_COLD nw_context nw_context_of(nw_stream stream, int device)
 {
     nw_context context = NULL;
     unsigned flags;

@@ -19,6 +19,13 @@ void nw_driver_find(void);
 /* -1 if this thread has none. */
 int nw_current_device(void);
 
+/* Makes one in the current context, unless there is one already. */
+bool nw_event_make(nw_event *event, unsigned flags);
+
+/* These two take NULL. */
+bool nw_event_record(nw_event event, nw_stream stream);
+void nw_event_destroy(nw_event event);
+
 enum nw_capture {
     NW_NOT_CAPTURING,
     NW_CAPTURING, /* *graph is set, unless the capture is already broken */

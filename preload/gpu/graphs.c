@@ -98,6 +98,7 @@ static bool add_run(struct nw_graph_part *part, struct nw_run run)
     else
         return false;
     calls->positions += run.repeat;
+    calls->bytes += nw_payload(&run.args) * run.repeat;
     calls->stretch = nw_stretch_join(calls->stretch, nw_stretch_of(&run.args, run.repeat));
     return true;
 }
@@ -121,7 +122,7 @@ static void add(const void *handle, struct nw_live_comm *comm, struct nw_run run
         nw_record_gap(NW_GAP_OUT_OF_MEMORY);
 }
 
-void nw_graph_capture(nw_graph graph, struct nw_live_comm *comm, struct nw_args args)
+NW_COLD void nw_graph_capture(nw_graph graph, struct nw_live_comm *comm, struct nw_args args)
 {
     struct nw_run run = {args, nw_positions_of(&args)};
     if (!run.repeat)

@@ -1,7 +1,8 @@
 #include "gpu/markers.h"
 
-#include <stdlib.h>
+#include <sys/mman.h>
 
+#include "base/system.h"
 #include "gpu/poller.h"
 
 static struct nw_track *track_of(struct nw_live_comm *comm)
@@ -9,9 +10,9 @@ static struct nw_track *track_of(struct nw_live_comm *comm)
     struct nw_track *track = NW_LOAD(comm->track);
     if (track)
         return track;
-    track = calloc(1, sizeof *track);
+    track = nw_map_scratch(sizeof *track); /* most communicators touch little of it */
     if (track && !NW_REPLACE(comm->track, NULL, track))
-        free(track);
+        munmap(track, sizeof *track);
     return NW_LOAD(comm->track);
 }
 
@@ -48,28 +49,18 @@ static void recycle_events(struct nw_track *track, struct nw_marker *marker, uin
     }
 }
 
-static bool record(nw_event *event, nw_stream stream)
-{
-    return *event && nw_driver()->event_record(*event, stream) == NW_CU_SUCCESS;
-}
-
-static void create_if_missing(nw_event *event)
-{
-    nw_event made;
-    if (!*event && nw_driver()->event_create(&made, NW_CU_EVENT_DISABLE_TIMING) == NW_CU_SUCCESS)
-        NW_STORE(*event, made);
-}
-
-static bool arm(struct nw_track *track, struct nw_marker *marker, const struct nw_task *task)
+static bool arm(struct nw_track *track, struct nw_marker *marker, struct nw_task *task)
 {
     if (task->unsafe_stream || !find_context(track, task))
         return false;
     if (!marker->before)
         recycle_events(track, marker, task->launch, NW_LOAD(task->comm->entry->launches.completed));
     bool pushed = nw_context_enter(track->context);
-    create_if_missing(&marker->before);
-    create_if_missing(&marker->after);
-    bool armed = record(&marker->before, task->stream);
+    bool armed = nw_event_make(&marker->before, NW_CU_EVENT_DISABLE_TIMING) &&
+                 nw_event_make(&marker->after, NW_CU_EVENT_DISABLE_TIMING) &&
+                 nw_event_record(marker->before, task->stream);
+    if (armed)
+        task->stopwatch = nw_stopwatch_start(&track->stopwatches, task);
     nw_context_leave(pushed);
     return armed;
 }
@@ -79,13 +70,13 @@ static struct nw_marker *rewrite(struct nw_track *track, const struct nw_task *t
     struct nw_marker *marker = &track->markers[task->launch % NW_MARKERS];
     NW_STORE(marker->launch, 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
-    marker->subject = task->subject;
-    marker->several_streams = task->several_streams;
-    marker->collectives = NW_LOAD(task->comm->entry->collective_lane.issued);
+    NW_COPY(marker->subject, task->subject);
+    NW_STORE(marker->several_streams, task->several_streams);
+    NW_STORE(marker->collectives, NW_LOAD(task->comm->entry->collective_lane.issued));
     return marker;
 }
 
-void nw_marker_before(const struct nw_task *task)
+NW_HOT void nw_marker_before(struct nw_task *task)
 {
     struct nw_track *track = track_of(task->comm);
     if (!track)
@@ -107,14 +98,16 @@ static bool set(struct nw_track *track, const struct nw_task *task)
     if (task->stream == NW_CU_STREAM_PER_THREAD && task->thread != nw_thread_token())
         return false;
     bool pushed = nw_context_enter(track->context);
-    bool recorded = record(&marker->after, task->stream);
+    if (task->stopwatch)
+        nw_stopwatch_stop(task->stopwatch, task->stream);
+    bool recorded = nw_event_record(marker->after, task->stream);
     nw_context_leave(pushed);
     if (recorded)
         NW_STORE(marker->state, NW_MARKER_SET);
     return recorded;
 }
 
-void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome outcome)
+NW_HOT void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome outcome)
 {
     struct nw_comm *entry = task->comm->entry;
     struct nw_track *track = track_of(task->comm);
@@ -124,7 +117,9 @@ void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome outcome)
     if (track && outcome == NW_MARK && set(track, task))
         return;
 
-    if (outcome != NW_NOT_LAUNCHED)
+    if (track && task->stopwatch)
+        nw_stopwatch_drop(task->stopwatch);
+    if (outcome != NW_NOT_LAUNCHED && !(NW_LOAD(entry->flags) & NW_COMM_UNTRACKED))
         NW_SET_BITS(entry->flags, NW_COMM_UNTRACKED);
     if (track) {
         struct nw_marker *marker = rewrite(track, task);
@@ -140,14 +135,14 @@ void nw_track_destroy(struct nw_live_comm *comm)
         bool pushed = nw_context_enter(track->context);
         for (struct nw_marker *marker = track->markers; marker < track->markers + NW_MARKERS;
              marker++) {
-            if (marker->before)
-                nw_driver()->event_destroy(marker->before);
-            if (marker->after)
-                nw_driver()->event_destroy(marker->after);
+            nw_event_destroy(marker->before);
+            nw_event_destroy(marker->after);
         }
+        nw_stopwatches_clear(&track->stopwatches, true);
         nw_context_leave(pushed);
     }
-    free(track);
+    if (track)
+        munmap(track, sizeof *track);
 }
 
 void nw_track_lose_context(struct nw_live_comm *comm)
@@ -158,5 +153,6 @@ void nw_track_lose_context(struct nw_live_comm *comm)
         marker->before = marker->after = NULL;
         marker->state = NW_MARKER_VOID;
     }
+    nw_stopwatches_clear(&track->stopwatches, false);
     NW_STORE(track->context, NULL);
 }

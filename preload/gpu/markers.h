@@ -4,8 +4,7 @@
 #ifndef NW_MARKERS_H
 #define NW_MARKERS_H
 
-#include "gpu/driver.h"
-#include "record/comms.h"
+#include "gpu/stopwatches.h"
 
 /* Longer than the driver's launch queue, so a stuck launch is still in the ring. */
 #define NW_MARKERS 1024
@@ -32,6 +31,7 @@ struct nw_track {
     uint64_t recycled; /* launches up to this one have given up their events */
     uint64_t watched;  /* the poller's: the launch that the GPU wait is about */
     struct nw_marker markers[NW_MARKERS];
+    struct nw_stopwatches stopwatches;
 };
 
 enum nw_launch_outcome {
@@ -40,7 +40,7 @@ enum nw_launch_outcome {
     NW_NOT_LAUNCHED,
 };
 
-void nw_marker_before(const struct nw_task *task);
+void nw_marker_before(struct nw_task *task);
 void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome outcome);
 
 /* For the poller, or with the poller paused. */

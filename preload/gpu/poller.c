@@ -80,7 +80,7 @@ static enum stage look_at(struct nw_comm *entry, struct nw_marker *marker, uint6
     if (NW_LOAD(marker->launch) != launch)
         return UNKNOWN;
     uint32_t state = NW_LOAD(marker->state);
-    *copy = *marker;
+    NW_COPY(*copy, *marker);
     copy->state = state;
 
     bool failed = false;
@@ -181,6 +181,7 @@ static void poll_comm(struct nw_live_comm *comm)
         if (track && entry->launches.completed < NW_LOAD(entry->launches_issued)) {
             bool pushed = context && nw_context_enter(context);
             poll_track(entry, track, now);
+            nw_stopwatches_read(&track->stopwatches, entry);
             nw_context_leave(pushed);
         }
         NW_STORE(entry->polled_ns, now);

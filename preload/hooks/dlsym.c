@@ -23,11 +23,15 @@ static void *substitute(void *scope, const char *name, unsigned nccl_call, void 
     return nccl_call ? nw_nccl_entry_for(scope, nccl_call, real) : nw_cuda_entry_for(name, real);
 }
 
-struct route nw_dlsym_route(void *handle, const char *name, const void *caller)
+NW_UNSANITIZED struct route nw_dlsym_route(void *handle, const char *name, const void *caller)
 {
     nw_dlsym_function *next = nw_next_dlsym();
-    unsigned nccl_call = name ? nw_nccl_call_named(name) : 0;
-    if (handle == RTLD_NEXT || !name || !(nccl_call || nw_cuda_is_hooked(name)))
+    /* By hand: a sanitizer that asks has taken over strncmp, and can't yet run it. */
+    if (handle == RTLD_NEXT || !name ||
+        !((name[0] == 'n' && name[1] == 'c') || (name[0] == 'c' && name[1] == 'u' && name[2] <= 'Z')))
+        return (struct route){.jump = next};
+    unsigned nccl_call = nw_nccl_call_named(name);
+    if (!nccl_call && !nw_cuda_is_hooked(name))
         return (struct route){.jump = next};
 
     int saved_errno = errno;

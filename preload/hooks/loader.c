@@ -11,7 +11,7 @@ extern const char __ehdr_start[] __attribute__((visibility("hidden"))); // NOLIN
 extern const char __etext[] __attribute__((visibility("hidden")));      // NOLINT: the linker's name
 
 /* Safe to repeat and free of locks: another preload may ask before any constructor has run. */
-static nw_dlsym_function *libc_dlsym(void)
+NW_UNSANITIZED static nw_dlsym_function *libc_dlsym(void)
 {
     static nw_dlsym_function *found;
     if (!NW_LOAD(found))
@@ -19,7 +19,7 @@ static nw_dlsym_function *libc_dlsym(void)
     return NW_LOAD(found);
 }
 
-nw_dlsym_function *nw_next_dlsym(void)
+NW_UNSANITIZED nw_dlsym_function *nw_next_dlsym(void)
 {
     /* The versioned look-up above skips other preloads' hooks, which the job may rely on. */
     static nw_dlsym_function *found;

@@ -29,7 +29,7 @@ static void complain_of_no_target(const struct nw_call *call)
         nw_say("the job called %s, which no loaded NCCL has", nw_call_name(call->number));
 }
 
-static void *enter(struct nw_call *call, int index)
+NW_HOT static void *enter(struct nw_call *call, int index)
 {
     int saved_errno = errno;
     bool internal;

@@ -74,7 +74,7 @@ static const struct nw_library *resolve_caller(const void *site)
     return library;
 }
 
-static const struct nw_library *add_caller(const void *site, bool *caller_is_nccl)
+NW_COLD static const struct nw_library *add_caller(const void *site, bool *caller_is_nccl)
 {
     struct nw_module module = {(uintptr_t)site, (uintptr_t)site + 1, ""};
     nw_module_of(site, &module);
@@ -106,7 +106,7 @@ const struct nw_library *nw_library_of_caller(const void *site, bool *caller_is_
     return add_caller(site, caller_is_nccl);
 }
 
-void nw_library_record(const struct nw_library *library)
+NW_COLD void nw_library_record(const struct nw_library *library)
 {
     uint32_t bit = 1U << library->copy;
     if (__atomic_fetch_or(&recorded_copies, bit, __ATOMIC_ACQ_REL) & bit)

@@ -103,23 +103,24 @@ static bool begin_store_poll(const struct pollfd *fds, nfds_t count, int timeout
     return waits;
 }
 
-static int end_store_poll(bool waits, int result)
+static int end_store_poll(int result)
 {
-    if (waits)
-        NW_OBSERVE(nw_store_wait_end(result > 0));
+    NW_OBSERVE(nw_store_wait_end(result > 0));
     return result;
 }
 
 NW_WRAP(int, poll, struct pollfd *fds, nfds_t count, int timeout)
 {
-    bool waits = begin_store_poll(fds, count, timeout);
-    return end_store_poll(waits, NW_CALL(poll)(fds, count, timeout));
+    if (!begin_store_poll(fds, count, timeout))
+        return NW_CALL(poll)(fds, count, timeout);
+    return end_store_poll(NW_CALL(poll)(fds, count, timeout));
 }
 
 NW_WRAP(int, __poll_chk, struct pollfd *fds, nfds_t count, int timeout, size_t room)
 {
-    bool waits = begin_store_poll(fds, count, timeout);
-    return end_store_poll(waits, NW_CALL(__poll_chk)(fds, count, timeout, room));
+    if (!begin_store_poll(fds, count, timeout))
+        return NW_CALL(__poll_chk)(fds, count, timeout, room);
+    return end_store_poll(NW_CALL(__poll_chk)(fds, count, timeout, room));
 }
 
 static inline ssize_t moved(int fd, bool outgoing, bool wanted_data, ssize_t result)

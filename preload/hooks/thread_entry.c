@@ -1,9 +1,11 @@
 /* Wrappers for threads: running out of them, and gloo's waits, which make no other call. */
 #include "hooks/thread_entry.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <string.h>
 
+#include "hooks/loader.h"
 #include "hooks/next.h"
 #include "startup/peer_waits.h"
 
@@ -55,9 +57,11 @@ int nw_start_thread(void *(*body)(void *))
     sigset_t all;
     sigset_t before;
     pthread_t thread;
+    /* The first definition, since a sanitizer must know of every thread. */
+    __typeof__(pthread_create) *create = nw_lookup(dlopen(NULL, RTLD_LAZY), "pthread_create");
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = NW_NEXT(pthread_create)(&thread, NULL, enlist, body);
+    int error = (create ? create : NW_NEXT(pthread_create))(&thread, NULL, enlist, body);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error)
         pthread_detach(thread);

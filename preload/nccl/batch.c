@@ -6,10 +6,11 @@
 #include "gpu/markers.h"
 #include "nccl/creation.h"
 #include "nccl/failure.h"
+#include "record/totals.h"
 
 static bool make_room(void *items, size_t count, size_t *room, size_t size)
 {
-    if (nw_grow(items, count, room, size))
+    if (count < *room || nw_grow(items, count, room, size))
         return true;
     nw_record_gap(NW_GAP_OUT_OF_MEMORY);
     return false;
@@ -56,7 +57,7 @@ static void name_launch(struct nw_task *task, const struct nw_op *op)
                                             has_peer ? NW_DEADLINE_P2P : NW_DEADLINE_COLLECTIVE};
 }
 
-void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
+NW_HOT void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
                     const struct nw_target *target, const struct nw_calls *calls, struct nw_op *op)
 {
     struct nw_task *task = target ? launch_task(batch, comm, target) : NULL;
@@ -71,13 +72,38 @@ void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
     }
     if (task)
         name_launch(task, op);
+    if (task && calls) {
+        task->calls++;
+        task->bytes += calls->bytes;
+    }
 }
 
-void nw_batch_launch(struct nw_batch *batch, uint64_t now)
+static struct nw_total *total_of(const struct nw_batch *batch, const struct nw_task *task)
 {
+    unsigned call = batch->is_group && task->calls > 1 ? NW_ID_ncclGroupEnd : task->subject.args.call;
+    return task->calls ? nw_total_for(task->comm->entry, call, task->bytes) : NULL;
+}
+
+/* A group's own calls were counted as they were made. Its launches share its host time. */
+static void count_launch(const struct nw_batch *batch, const struct nw_task *task, uint64_t now)
+{
+    uint64_t host_ns = now - batch->launched_ns;
+    bool is_new = !batch->is_group || task->calls > 1;
+    if (batch->task_count > 1)
+        host_ns /= batch->task_count;
+    nw_total_add(task->total, is_new, is_new ? task->bytes : 0, host_ns);
+    if (task->launch == 1)
+        task->comm->entry->first_host_ns = host_ns;
+}
+
+NW_HOT void nw_batch_launch(struct nw_batch *batch, uint64_t now)
+{
+    batch->is_group = batch->depth > 0;
+    batch->launched_ns = now;
     for (size_t i = 0; i < batch->task_count; i++) {
-        const struct nw_task *task = &batch->tasks[i];
+        struct nw_task *task = &batch->tasks[i];
         nw_wait_open(task->wait, &task->subject, 0, now);
+        task->total = total_of(batch, task);
         if (task->launch)
             nw_marker_before(task);
     }
@@ -132,11 +158,13 @@ static bool stays_pending(const struct nw_task *task, bool in_progress)
     return in_progress;
 }
 
-void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t now)
+NW_HOT void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t now)
 {
     for (size_t i = 0; i < batch->task_count; i++) {
         const struct nw_task *task = &batch->tasks[i];
         struct nw_live_comm *comm = task->comm;
+        if (task->total)
+            count_launch(batch, task, now);
         if (!stays_pending(task, in_progress)) {
             succeed(task, true, now);
             continue;
@@ -153,7 +181,7 @@ void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t now)
     batch->task_count = batch->mark_count = 0;
 }
 
-void nw_batch_fail(struct nw_batch *batch, struct nw_batch_mark from, int result, uint64_t now)
+NW_COLD void nw_batch_fail(struct nw_batch *batch, struct nw_batch_mark from, int result, uint64_t now)
 {
     bool only_rejected = result == NW_NCCL_INVALID_ARGUMENT || result == NW_NCCL_INVALID_USAGE;
     while (batch->mark_count > from.marks)
@@ -197,7 +225,7 @@ static void apply_poll(struct nw_live_comm *comm, int state)
     }
 }
 
-void nw_settle_polled(struct nw_live_comm *comm, int state)
+NW_COLD void nw_settle_polled(struct nw_live_comm *comm, int state)
 {
     apply_poll(comm, state);
     if (state == NW_NCCL_SUCCESS && comm->entry->size < 0)

@@ -8,6 +8,8 @@
 
 struct nw_batch {
     unsigned depth; /* of ncclGroupStart */
+    bool is_group;  /* of the one that is being launched, as is the next */
+    uint64_t launched_ns;
     struct nw_task *tasks;
     size_t task_count;
     size_t task_room;

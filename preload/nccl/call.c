@@ -6,13 +6,14 @@
 #include "nccl/creation.h"
 #include "nccl/failure.h"
 #include "nccl/keys.h"
+#include "record/totals.h"
 
 static uint8_t clamp_byte(int value, int most)
 {
     return (uint8_t)(value < 0 || value > most ? most : value);
 }
 
-static struct nw_args args_of(const struct nw_call *call)
+static inline __attribute__((always_inline)) struct nw_args args_of(const struct nw_call *call)
 {
     return (struct nw_args){
         .count = call->size > 0 ? (uint64_t)call->size : call->count,
@@ -48,7 +49,7 @@ static void take_position(struct nw_call *call, struct nw_op *op, const struct n
     struct nw_run run = {op->args, nw_positions_of(&op->args)};
     if (!run.repeat)
         return;
-    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1};
+    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1, nw_payload(&run.args)};
     op->lane = (uint8_t)nw_lane_of(nw_call_action(call->number));
     nw_batch_issue(call->batch, call->comm, target, &calls, op);
 }
@@ -67,7 +68,8 @@ static void enqueue(struct nw_call *call, struct nw_op *op)
             op->result = NW_NCCL_SUCCESS;
             nw_record_op(NW_SECTION_OPS, op);
         }
-        op->args = piece(call, i);
+        if (call->signal_waits)
+            op->args = piece(call, i);
         op->position = 0;
         take_position(call, op, &target);
     }
@@ -112,7 +114,7 @@ static bool closes_group(enum nw_action action)
     return action == NW_GROUP_END || action == NW_GROUP_DISCARD;
 }
 
-void nw_call_begin(struct nw_call *call)
+NW_HOT void nw_call_begin(struct nw_call *call)
 {
     enum nw_action action = nw_call_action(call->number);
     call->caller = nw_caller_get();
@@ -188,7 +190,16 @@ static void keep_results(const struct nw_call *call, enum nw_action action)
         call->batch->depth++;
 }
 
-void nw_call_end(struct nw_call *call, int result)
+/* A call outside a group is counted as its launch. */
+static void count_in_group(const struct nw_call *call, uint64_t now)
+{
+    struct nw_args args = args_of(call);
+    if (call->comm && !call->capturing && piece_count(call) && nw_positions_of(&args))
+        nw_total_add(nw_total_for(call->comm->entry, call->number, nw_payload(&args)),
+                     (uint64_t)piece_count(call), nw_payload(&args), now - call->op.entered_ns);
+}
+
+NW_HOT void nw_call_end(struct nw_call *call, int result)
 {
     enum nw_action action = nw_call_action(call->number);
     if (action == NW_POLL) {
@@ -207,6 +218,8 @@ void nw_call_end(struct nw_call *call, int result)
         nw_batch_fail(batch, from, result, now);
     } else {
         keep_results(call, action);
+        if (batch->depth && action <= NW_WAIT_SIGNAL)
+            count_in_group(call, now);
         if (!batch->depth && action == NW_GROUP_DISCARD)
             nw_batch_fail(batch, from, NW_NCCL_INVALID_USAGE, now);
         else if (!batch->depth)

@@ -27,7 +27,7 @@ bool nw_callers_start(void)
     return pthread_key_create(&at_thread_exit, release) == 0;
 }
 
-static void claim_entry(struct nw_caller *caller)
+NW_COLD static void claim_entry(struct nw_caller *caller)
 {
     uint32_t tid = (uint32_t)syscall(SYS_gettid);
     caller->entry = &caller->spare;

@@ -129,7 +129,7 @@ static void begin_all(struct nw_call *call, struct nw_op *op)
     }
 }
 
-void nw_creation_begin(struct nw_call *call, struct nw_op *op)
+NW_COLD void nw_creation_begin(struct nw_call *call, struct nw_op *op)
 {
     enum nw_action action = nw_call_action(call->number);
     nw_library_record(call->library);
@@ -170,7 +170,7 @@ void nw_creation_begin(struct nw_call *call, struct nw_op *op)
     wait_for(call, comm, op);
 }
 
-void nw_creation_returned(const struct nw_batch *batch, struct nw_batch_mark from)
+NW_COLD void nw_creation_returned(const struct nw_batch *batch, struct nw_batch_mark from)
 {
     for (size_t i = from.tasks; i < batch->task_count; i++) {
         struct nw_live_comm *comm = batch->tasks[i].comm;
@@ -196,7 +196,7 @@ static nw_nccl_comm late_handle(const struct nw_live_comm *comm)
     return made && nw_peek(&handle, made, sizeof(nw_nccl_comm)) ? handle : NULL;
 }
 
-void nw_creation_succeeded(struct nw_live_comm *comm, uint64_t now)
+NW_COLD void nw_creation_succeeded(struct nw_live_comm *comm, uint64_t now)
 {
     struct nw_comm *entry = comm->entry;
     if (entry->state != NW_COMM_CREATING)
@@ -214,7 +214,7 @@ void nw_creation_succeeded(struct nw_live_comm *comm, uint64_t now)
         nw_creation_introduce(comm);
 }
 
-void nw_creation_failed(struct nw_live_comm *comm, bool only_rejected)
+NW_COLD void nw_creation_failed(struct nw_live_comm *comm, bool only_rejected)
 {
     /* Peers never saw a rejected attempt, so a second one must get the key that they use. */
     if (only_rejected && comm->key_uses)
@@ -232,7 +232,7 @@ void nw_creation_failed(struct nw_live_comm *comm, bool only_rejected)
         nw_comm_retire(comm);
 }
 
-struct nw_live_comm *nw_creation_adopt(nw_nccl_comm handle)
+NW_COLD struct nw_live_comm *nw_creation_adopt(nw_nccl_comm handle)
 {
     struct nw_live_comm *comm;
     for (size_t i = 0; (comm = nw_comm_at(i)); i++) {

@@ -4,7 +4,7 @@
 #include "gpu/poller.h"
 #include "hooks/nccl_library.h"
 
-void nw_record_nccl_error(const struct nw_library *library, uint32_t comm,
+NW_COLD void nw_record_nccl_error(const struct nw_library *library, uint32_t comm,
                           const struct nw_subject *subject, int result)
 {
     struct nw_incident incident = {
@@ -20,7 +20,7 @@ void nw_record_nccl_error(const struct nw_library *library, uint32_t comm,
     nw_record_incident(&incident);
 }
 
-void nw_freeze(struct nw_live_comm *comm)
+NW_COLD void nw_freeze(struct nw_live_comm *comm)
 {
     struct nw_comm *entry = comm->entry;
     if (NW_LOAD(entry->frozen_ns))

@@ -87,8 +87,7 @@ struct nw_live_comm *nw_comm_add(uint64_t now)
     struct nw_live_comm *comm = take_place();
     if (comm) {
         uint32_t id = ++comms.last_id;
-        *comm = (struct nw_live_comm){.entry = comm->entry, .use = NW_COMM_REUSABLE};
-        *comm->entry = (struct nw_comm){
+        struct nw_comm entry = {
             .rank = -1,
             .size = -1,
             .device = -1,
@@ -96,6 +95,10 @@ struct nw_live_comm *nw_comm_add(uint64_t now)
             .collective_lane = {.comm = id, .kind = NW_LANE_COLLECTIVE},
             .setup_lane = {.comm = id, .kind = NW_LANE_SETUP},
         };
+        /* Other threads may be looking at the fields before this one, which are clear already. */
+        memset(&comm->made, 0, sizeof *comm - offsetof(struct nw_live_comm, made));
+        comm->library = NULL;
+        NW_COPY(*comm->entry, entry);
         NW_STORE(comm->entry->id, id);
         NW_STORE(comm->use, NW_COMM_IN_USE);
     }
@@ -157,7 +160,7 @@ static struct nw_lane *take_lane(void)
     return lane;
 }
 
-static struct nw_lane *add_lane(struct nw_live_comm *comm, size_t index, enum nw_lane_kind kind,
+NW_COLD static struct nw_lane *add_lane(struct nw_live_comm *comm, size_t index, enum nw_lane_kind kind,
                                 int peer)
 {
     struct nw_comm *entry = comm->entry;

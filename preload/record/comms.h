@@ -6,6 +6,7 @@
 #include "record/waits.h"
 
 struct nw_library;
+struct nw_stopwatch;
 struct nw_track;
 
 /* One communicator's part in a call or a group. */
@@ -16,6 +17,10 @@ struct nw_task {
     uint64_t launch; /* 0 if nothing goes on a stream */
     nw_stream stream;
     const void *thread; /* nw_thread_token() of the one that made the call */
+    struct nw_total *total;
+    struct nw_stopwatch *stopwatch;
+    uint64_t bytes;
+    uint32_t calls;
     bool several_streams;
     bool unsafe_stream;
 };

@@ -10,7 +10,7 @@ uint32_t nw_positions_of(const struct nw_args *args)
     return nw_lane_of(action) != NW_LANE_NONE;
 }
 
-static void save_checkpoints(struct nw_comm *comm, uint64_t position, uint64_t digest,
+NW_COLD static void save_checkpoints(struct nw_comm *comm, uint64_t position, uint64_t digest,
                              const struct nw_calls *calls)
 {
     int next = position ? 64 - __builtin_clzll(position) : 0;

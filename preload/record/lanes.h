@@ -15,6 +15,7 @@ struct nw_calls {
     struct nw_stretch stretch;
     struct nw_run *runs;
     size_t run_count;
+    uint64_t bytes;
 };
 
 /* Where a lane stood, to go back to when NCCL rejects what followed. */

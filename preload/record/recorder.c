@@ -1,11 +1,13 @@
 #include "record/recorder.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 struct nw_header *nw_trace;
 struct nw_process *nw_self;
 
 #define LONGEST_FACT 2048
+#define POPULATE_WRITE 23 /* kernels before 5.14 refuse it */
 #define CACHE_LINE UINT64_C(64)
 
 /* Each section's part of the file, so that no kind of record can push out another. A bystander
@@ -32,6 +34,9 @@ static const struct {
     {NW_SECTION_DUMP_SNAPSHOT, 1, 12, 1 << 20, false},
     {NW_SECTION_SETUP, sizeof(struct nw_op), 8, 0, true},
     {NW_SECTION_GRAPHS, sizeof(struct nw_graph_run), 16, 0, false},
+    {NW_SECTION_TOTALS, sizeof(struct nw_total), 4, NW_MOST_TOTALS, false},
+    {NW_SECTION_HISTOGRAMS, sizeof(struct nw_histogram), 12, NW_MOST_TOTALS, false},
+    {NW_SECTION_TIMINGS, sizeof(struct nw_timing), 8, 0, false},
     {NW_SECTION_OPS, sizeof(struct nw_op), 0, 0, false},
 };
 
@@ -112,7 +117,7 @@ static uint64_t next_sequence(enum nw_section_kind log)
     return NW_ADD(nw_section(log)->used, 1);
 }
 
-struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op)
+NW_HOT struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op)
 {
     op->sequence = next_sequence(log);
     op->check = nw_op_check(op, op->sequence);
@@ -132,6 +137,27 @@ void nw_record_incident(const struct nw_incident *incident)
 void nw_record_activity(const struct nw_activity *activity)
 {
     fill(NW_SECTION_ACTIVITY, next_sequence(NW_SECTION_ACTIVITY), activity, sizeof *activity);
+}
+
+void nw_record_timing(const struct nw_timing *timing)
+{
+    fill(NW_SECTION_TIMINGS, next_sequence(NW_SECTION_TIMINGS), timing, sizeof *timing);
+}
+
+static void prepare_slots(enum nw_section_kind log, uint64_t first, uint64_t count)
+{
+    uintptr_t start = (uintptr_t)nw_entry(log, first) & -(uintptr_t)getpagesize();
+    if (count)
+        madvise((void *)start, (uintptr_t)nw_entry(log, first + count) - start, POPULATE_WRITE);
+}
+
+void nw_prepare_log(enum nw_section_kind log, uint64_t entries)
+{
+    const struct nw_section *section = nw_section(log);
+    uint64_t next = nw_log_slot(section, NW_LOAD(section->used) + 1);
+    uint64_t to_end = entries < section->capacity - next ? entries : section->capacity - next;
+    prepare_slots(log, next, to_end);
+    prepare_slots(log, 0, entries - to_end < next ? entries - to_end : next);
 }
 
 const char *nw_recorded_fact(const char *key)

@@ -17,9 +17,9 @@ static inline void nw_wait_open(struct nw_wait *wait, const struct nw_subject *s
     if (NW_LOAD(wait->broken_ns) && NW_LOAD(wait->expired_ns))
         return; /* a stall that never recovered is worth more than what follows it */
     NW_STORE(wait->since_ns, 0);
-    wait->args = subject->args;
-    wait->position = subject->position;
-    wait->deadline = subject->deadline;
+    NW_COPY(wait->args, subject->args);
+    NW_STORE(wait->position, subject->position);
+    NW_STORE(wait->deadline, subject->deadline);
     NW_STORE(wait->flags, flags);
     NW_STORE(wait->broken_ns, 0);
     NW_STORE(wait->seen_ns, now);

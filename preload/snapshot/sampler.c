@@ -19,6 +19,7 @@
 #define QUICK_TICK (5 * NW_MILLISECOND) /* for one who asks for dumps in a row */
 #define LONGEST_SAMPLE_INTERVAL (5 * NW_SECOND)
 #define FIRST_LOOK (10 * NW_SECOND)
+#define FEWEST_PREPARED 128
 #define CGROUP_INTERVAL NW_SECOND
 /* The ranks of one stall reach their deadlines at about the same time. One snapshot serves all. */
 #define SAME_STALL (10 * NW_SECOND)
@@ -33,6 +34,7 @@ static struct {
     uint64_t stall_request;
     uint64_t dump_request;
     uint64_t calls;
+    uint64_t logged;
     uint64_t silent_since;
     uint64_t sampled_ns;
     uint64_t quiet_due;
@@ -74,6 +76,14 @@ static void track_silence(uint64_t now)
     sampler.silent_since = now;
     sampler.quiet_due = now + sooner(quiet_period());
     sampler.published_silence = false;
+}
+
+static void prepare_for_calls(void)
+{
+    uint64_t logged = NW_LOAD(nw_section(NW_SECTION_OPS)->used);
+    if (logged != sampler.logged)
+        nw_prepare_log(NW_SECTION_OPS, 2 * (logged - sampler.logged) + FEWEST_PREPARED);
+    sampler.logged = logged;
 }
 
 static void sample_if_due(uint64_t now)
@@ -137,6 +147,7 @@ static void *run(void *unused)
             sampler.dumped_ns = nw_now();
             nw_publish_soon(false);
         }
+        prepare_for_calls();
         sample_if_due(now);
         snapshot_if_silent(now);
         if (now >= sampler.cgroup_due)

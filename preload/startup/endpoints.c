@@ -127,8 +127,11 @@ void nw_attempt_begin(struct nw_endpoint *endpoint, unsigned call, enum nw_deadl
 
 void nw_attempt_succeeded(struct nw_endpoint *endpoint)
 {
+    uint64_t since = NW_LOAD(endpoint->wait.since_ns);
+    uint64_t now = nw_now();
     NW_ADD(endpoint->successes, 1);
-    NW_STORE(endpoint->succeeded_ns, nw_now());
+    NW_ADD(endpoint->spent_ns, since ? now - since : 0);
+    NW_STORE(endpoint->succeeded_ns, now);
     NW_CLEAR_BITS(endpoint->flags, NW_ENDPOINT_PENDING);
     nw_wait_close(&endpoint->wait);
 }

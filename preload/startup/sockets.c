@@ -1,10 +1,12 @@
 #include "startup/sockets.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
 #include "base/system.h"
 #include "facts/facts.h"
+#include "facts/hidden_nccl.h"
 #include "hooks/loader.h"
 #include "startup/peer_waits.h"
 #include "startup/port_owner.h"
@@ -71,6 +73,10 @@ void nw_bind_end(const void *site, int fd, const struct sockaddr *address, sockl
     struct nw_endpoint like = {.kind = NW_ENDPOINT_LISTEN, .call = NW_ID_bind};
     if (!error && !nw_active() && is_zeromq(site) && nw_in_scope())
         nw_attend();
+    /* NCCL listens before it does anything else. */
+    if (!error && tcp_state(fd) && nw_in_scope() && !(NW_LOAD(nw_self->gaps) & NW_GAP_HIDDEN_NCCL) &&
+        nw_holds_static_nccl(site) && nw_activate())
+        nw_record_gap(NW_GAP_HIDDEN_NCCL);
     if (!describe(site, fd, address, size, &like))
         return;
     if (!error)
@@ -192,6 +198,11 @@ void nw_connect_outcome(int fd, int error)
     } else if (is_connected(tcp_state(fd))) {
         connected(endpoint, fd);
     }
+}
+
+bool nw_connect_blocks(const struct nw_endpoint *endpoint)
+{
+    return !(syscall(SYS_fcntl, NW_LOAD(*pending_fd(endpoint)), F_GETFL) & O_NONBLOCK);
 }
 
 void nw_connect_look_in(struct nw_endpoint *endpoint)

@@ -22,4 +22,6 @@ void nw_connect_look_in(struct nw_endpoint *endpoint);
 void nw_data_outcome(int fd, ssize_t result, int error);
 void nw_descriptor_closing(int fd);
 
+bool nw_connect_blocks(const struct nw_endpoint *endpoint);
+
 #endif

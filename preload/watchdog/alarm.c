@@ -60,7 +60,7 @@ void nw_alarm_prepare(bool trace_on_disk)
 static struct nw_words describe_place(const struct nw_comm *comm)
 {
     struct nw_words words;
-    if (comm->flags & NW_COMM_PLAIN_GRAPHS)
+    if (NW_LOAD(comm->flags) & NW_COMM_PLAIN_GRAPHS)
         snprintf(words.text, sizeof words.text, "on GPU %d", comm->device);
     else
         snprintf(words.text, sizeof words.text, "on communicator %.16s, as rank %d of %d",
@@ -106,8 +106,9 @@ static void announce(const struct nw_wait *wait, uint32_t comm, const char *call
 
 void nw_alarm_stall(const struct nw_comm *comm, enum nw_wait_kind kind)
 {
-    const struct nw_wait *wait = &comm->waits[kind];
-    announce(wait, comm->id, nw_describe_call(&wait->args).text, describe_stage(wait, kind),
+    struct nw_wait wait;
+    NW_COPY(wait, comm->waits[kind]);
+    announce(&wait, comm->id, nw_describe_call(&wait.args).text, describe_stage(&wait, kind),
              describe_place(comm).text);
 }
 

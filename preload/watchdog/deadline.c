@@ -12,8 +12,8 @@ static uint64_t time_waited(struct nw_wait *wait, const struct nw_moment *moment
 {
     uint64_t seen = NW_LOAD(wait->flags) & NW_WAIT_POLLED ? NW_LOAD(wait->seen_ns) : moment->now;
     uint64_t counted =
-        wait->counted_ns > moment->resumed_ns ? wait->counted_ns : moment->resumed_ns;
-    uint64_t waited = wait->waited_ns;
+        wait->counted_ns > moment->resumed_ns ? NW_LOAD(wait->counted_ns) : moment->resumed_ns;
+    uint64_t waited = NW_LOAD(wait->waited_ns);
     if (seen > moment->now)
         seen = moment->now;
     if (seen > counted) {
@@ -28,8 +28,8 @@ static uint64_t time_waited(struct nw_wait *wait, const struct nw_moment *moment
 enum nw_verdict nw_deadline_check(struct nw_wait *wait, const struct nw_moment *moment)
 {
     uint64_t since = NW_LOAD(wait->since_ns);
-    bool had_expired = wait->expired_ns != 0;
-    if (since != wait->timed_since_ns) {
+    bool had_expired = NW_LOAD(wait->expired_ns) != 0;
+    if (since != NW_LOAD(wait->timed_since_ns)) {
         restart(wait, since);
         if (had_expired)
             return NW_RECOVERED;
@@ -38,7 +38,7 @@ enum nw_verdict nw_deadline_check(struct nw_wait *wait, const struct nw_moment *
         return NW_NO_NEWS;
 
     NW_STORE(wait->waited_ns, time_waited(wait, moment));
-    bool overdue = moment->limit_ns && wait->waited_ns >= moment->limit_ns;
+    bool overdue = moment->limit_ns && NW_LOAD(wait->waited_ns) >= moment->limit_ns;
     if (overdue == had_expired)
         return NW_NO_NEWS;
     NW_STORE(wait->expired_ns, overdue ? moment->now : 0);

@@ -79,7 +79,7 @@ static uint64_t progress_for(const struct nw_comm *comm, enum nw_wait_kind kind,
 static bool is_stalled(const struct nw_comm *comm, enum nw_wait_kind except)
 {
     for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
-        if (kind != except && comm->waits[kind].expired_ns && !comm->waits[kind].broken_ns)
+        if (kind != except && NW_LOAD(comm->waits[kind].expired_ns) && !NW_LOAD(comm->waits[kind].broken_ns))
             return true;
     return false;
 }
@@ -106,7 +106,7 @@ static void check_comm(struct nw_comm *comm, struct nw_moment moment, struct gpu
 {
     for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++) {
         struct nw_wait *wait = &comm->waits[kind];
-        uint64_t waited = wait->waited_ns;
+        uint64_t waited = NW_LOAD(wait->waited_ns);
         moment.limit_ns = limit_for(wait);
         moment.progress_ns = progress_for(comm, kind, gpu, moment.now);
         enum nw_verdict verdict = nw_deadline_check(wait, &moment);
@@ -129,7 +129,7 @@ static void check_syncs(struct nw_moment moment, struct gpu_activity gpu)
     moment.progress_ns =
         gpu.progress_ns > watchdog.nccl_waited_ns ? gpu.progress_ns : watchdog.nccl_waited_ns;
     for (size_t i = 0; (sync = nw_sync_at(i)); i++) {
-        uint64_t waited = sync->wait.waited_ns;
+        uint64_t waited = NW_LOAD(sync->wait.waited_ns);
         moment.limit_ns = limit_for(&sync->wait);
         enum nw_verdict verdict = nw_deadline_check(&sync->wait, &moment);
         if (verdict == NW_RECOVERED && !has_stalled) {
@@ -189,6 +189,13 @@ static bool has_stalled_twin(const struct nw_endpoint *endpoint)
     return false;
 }
 
+/* A connect that doesn't block may well outlive the thread that began it. */
+static bool was_cancelled(const struct nw_endpoint *endpoint)
+{
+    return syscall(SYS_tgkill, nw_self->pid, NW_LOAD(endpoint->tid), 0) != 0 && errno == ESRCH &&
+           (endpoint->kind != NW_ENDPOINT_CONNECT || nw_connect_blocks(endpoint));
+}
+
 static void check_endpoints(struct nw_moment moment)
 {
     struct traffic traffic = survey_traffic();
@@ -199,13 +206,12 @@ static void check_endpoints(struct nw_moment moment)
     struct nw_endpoint *endpoint;
     for (size_t i = 0; (endpoint = nw_endpoint_at(i)); i++) {
         struct nw_wait *wait = &endpoint->wait;
-        uint64_t waited = wait->waited_ns;
+        uint64_t waited = NW_LOAD(wait->waited_ns);
         if (NW_LOAD(wait->since_ns) && !(NW_LOAD(wait->flags) & NW_WAIT_POLLED)) {
-            if (endpoint->kind == NW_ENDPOINT_CONNECT)
+            if (was_cancelled(endpoint))
+                nw_wait_close(wait);
+            else if (endpoint->kind == NW_ENDPOINT_CONNECT)
                 nw_connect_look_in(endpoint);
-            else if (syscall(SYS_tgkill, nw_self->pid, NW_LOAD(endpoint->tid), 0) != 0 &&
-                     errno == ESRCH)
-                nw_wait_close(wait); /* its thread was cancelled */
         }
         moment.limit_ns = limit_for(wait);
         moment.progress_ns = endpoint_progress(endpoint, traffic, moment.now);

@@ -47,7 +47,9 @@ SAME(NW_CU_NODE_TYPE_GRAPH, CU_GRAPH_NODE_TYPE_GRAPH);
 NW_GPU_FAULTS(SAME_FAULT)
 SAME_FIELD(nw_graph_node_params, child, CUgraphNodeParams, graph.graph);
 
-/* The newest header has only a later version of this one. */
+/* The newest header has only later versions of these. */
+#undef cuEventElapsedTime
+extern __typeof__(*(PFN_cuEventElapsedTime_v2000)NULL) cuEventElapsedTime;
 extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)NULL) cuStreamGetCaptureInfo_v2;
 
 /* CUresult is an unsigned int to the compiler. */

@@ -16,7 +16,7 @@ RUNS = 5
 
 
 def measure(command):
-    """Seconds, peak MiB and output. Through time(1), since a child starts with its parent's peak."""
+    """Seconds, peak MiB and output. Through time(1): a child starts with its parent's peak."""
     with tempfile.NamedTemporaryFile("r") as peak:
         began = time.perf_counter()
         run = subprocess.run(
@@ -73,9 +73,7 @@ def measure_torchfrtrace(ranks, culprit):
             Path(folder, f"rank_{rank}").write_bytes(pickle.dumps(dump))
         seconds, peak, output = measure([Path(sys.executable).with_name("torchfrtrace"), folder])
     assert f"{{{culprit}}}".encode() in output, output[-2000:]
-    print(
-        f"torchfrtrace     {ranks:7} ranks, flat {OPERATIONS} calls: {seconds:7.3f} s, {peak:.0f} MiB"
-    )
+    print(f"torchfrtrace     {ranks:7} ranks, the same job: {seconds:7.3f} s, {peak:.0f} MiB")
     return seconds
 
 

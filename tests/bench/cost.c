@@ -1,15 +1,16 @@
-/* What the shim adds to a call, in interleaved pairs: cost nccl THREADS | tail | send | recv | poll.
- * Prints nanoseconds a call, one pair or one call a line. */
+/* What the shim adds to a call, in interleaved pairs: cost nccl THREADS | tail | send | recv |
+ * poll. Prints nanoseconds a call, one pair or one call a line. `cost soak CALLS OTHERS` only makes
+ * calls. */
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
 
 #include "null_nccl.h"
 
@@ -43,8 +44,11 @@ static void compare(batch *run, void *wrapped, void *direct, void *data)
 
 static nw_nccl_comm new_comm(void)
 {
+    static long made;
     nw_nccl_comm comm;
-    ncclCommInitRank(&comm, 1, (nw_nccl_id){{0}}, 0);
+    nw_nccl_id id = {{0}};
+    memcpy(&id, &(long){made++}, sizeof made);
+    ncclCommInitRank(&comm, 1, id, 0);
     return comm;
 }
 
@@ -90,24 +94,62 @@ static void polls(void *function, void *fd)
         ((__typeof__(poll) *)function)(&(struct pollfd){*(int *)fd, POLLIN, 0}, 1, 0);
 }
 
+static int connect_pair(int listener, int fd, struct sockaddr_in *address)
+{
+    return bind(listener, (struct sockaddr *)address, sizeof *address) || listen(listener, 1) ||
+           getsockname(listener, (struct sockaddr *)address, &(socklen_t){sizeof *address}) ||
+           connect(fd, (struct sockaddr *)address, sizeof *address);
+}
+
 static int compare_socket_calls(const char *name)
 {
     struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     new_comm();
-    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 1) ||
-        getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) ||
-        connect(fd, (struct sockaddr *)&address, sizeof address))
+    if (connect_pair(listener, fd, &address))
         return 1;
     compare(strcmp(name, "poll") == 0 ? polls : transfers, dlsym(RTLD_DEFAULT, name),
             dlsym(dlopen("libc.so.6", RTLD_NOW), name), &fd);
     return 0;
 }
 
+static void churn(long calls, long others)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    nw_nccl_comm comm = new_comm();
+    for (long done = 0; done < calls; done += CALLS)
+        all_reduces(ncclAllReduce, comm);
+    ncclCommDestroy(comm);
+    for (long i = 0; i < others; i++) {
+        comm = new_comm();
+        ncclAllReduce(NULL, NULL, 1024, 7, 0, comm, NULL);
+        ncclCommDestroy(comm);
+        int listener = socket(AF_INET, SOCK_STREAM, 0);
+        int fd = socket(AF_INET, SOCK_STREAM, 0);
+        address.sin_port = 0;
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+        if (connect_pair(listener, fd, &address) || close(fd) || close(listener))
+            exit(1);
+    }
+}
+
+/* Stops twice, for the test to look at it. */
+static int soak(long calls, long others)
+{
+    churn(calls / 100, others / 20);
+    fputs("warm\n", stderr);
+    raise(SIGSTOP);
+    churn(calls, others);
+    fputs("done\n", stderr);
+    return raise(SIGSTOP);
+}
+
 int main(int argc, char **argv)
 {
     pthread_t threads[MOST_THREADS];
+    if (argc == 4)
+        return soak(strtol(argv[2], NULL, 10), strtol(argv[3], NULL, 10));
     if (argc == 2 && strcmp(argv[1], "tail") != 0)
         return compare_socket_calls(argv[1]);
     if (argc == 2)

@@ -22,8 +22,14 @@ BATCH = 20
 def show(what, values, unit):
     """With a 95% interval for the median."""
     values, half = sorted(values), int(0.98 * len(values) ** 0.5) + 1
-    low, high = values[max(len(values) // 2 - half, 0)], values[min(len(values) // 2 + half, len(values) - 1)]
-    print(f"{what}: {statistics.median(values):.3f} {unit} ({low:.3f} to {high:.3f}; {len(values)} pairs)", flush=True)
+    low, high = (
+        values[max(len(values) // 2 - half, 0)],
+        values[min(len(values) // 2 + half, len(values) - 1)],
+    )
+    print(
+        f"{what}: {statistics.median(values):.3f} {unit} ({low:.3f} to {high:.3f})",
+        flush=True,
+    )
 
 
 def both_ways(library, name):
@@ -95,7 +101,12 @@ def within_one_process(values):
 
 
 def serve():
-    dist.init_process_group("nccl", init_method=f"file://{os.environ['STORE']}", rank=int(os.environ["RANK"]), world_size=int(os.environ["WORLD_SIZE"]))
+    dist.init_process_group(
+        "nccl",
+        init_method=f"file://{os.environ['STORE']}",
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+    )
     torch.cuda.set_stream(torch.cuda.Stream())
     values, batch = torch.ones(256, device="cuda"), torch.ones(64, 512, device="cuda")
     layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))).cuda()
@@ -109,7 +120,11 @@ def serve():
         torch.cuda.synchronize()
         return (time.perf_counter() - began) * 1e3
 
-    tasks = {"enqueue": lambda: host_time(lambda: dist.all_reduce(values)), "step": step, "inside": lambda: within_one_process(values)}
+    tasks = {
+        "enqueue": lambda: host_time(lambda: dist.all_reduce(values)),
+        "step": step,
+        "inside": lambda: within_one_process(values),
+    }
     for line in sys.stdin:
         result = tasks[line.strip()]()
         torch.cuda.synchronize()
@@ -118,11 +133,20 @@ def serve():
 
 
 def start(folder, name, size, **variables):
-    env = {**os.environ, "TORCH_FR_BUFFER_SIZE": "0", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
+    env = {
+        **os.environ,
+        "TORCH_FR_BUFFER_SIZE": "0",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_RAS_ENABLE": "0",
+    }
     env.update(variables, STORE=f"{folder}/{name}", NCCLWATCH_DIR=folder, WORLD_SIZE=str(size))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     return [
-        subprocess.Popen([sys.executable, __file__, "rank"], env={**env, "RANK": str(r), "NCCL_HOSTID": str(r)}, **pipes)
+        subprocess.Popen(
+            [sys.executable, __file__, "rank"],
+            env={**env, "RANK": str(r), "NCCL_HOSTID": str(r)},
+            **pipes,
+        )
         for r in range(size)
     ]
 

@@ -16,8 +16,14 @@ int ncclCommInitRank(nw_nccl_comm *comm, int size, nw_nccl_id id, int rank)
     return 0;
 }
 
-int ncclAllReduce(const void *send, void *receive, size_t count, int type, int op, nw_nccl_comm comm,
-                  nw_stream stream)
+int ncclCommDestroy(nw_nccl_comm comm)
+{
+    free(comm);
+    return 0;
+}
+
+int ncclAllReduce(const void *send, void *receive, size_t count, int type, int op,
+                  nw_nccl_comm comm, nw_stream stream)
 {
     (void)send, (void)receive, (void)count, (void)type, (void)op, (void)stream;
     return !comm;

@@ -42,7 +42,9 @@ def tail(folder, under_writes):
     writer.join()
     marks = ", ".join(f"p{p} {times[int(len(times) * p / 100)]:.0f}" for p in (50, 99, 99.9, 99.99))
     disk = "under heavy writes" if under_writes else "quiet"
-    print(f"one call, disk {disk}: mean {statistics.mean(times):.0f}, {marks}, most {times[-1]:.0f} ns")
+    print(
+        f"a call, disk {disk}: mean {statistics.mean(times):.0f}, {marks}, most {times[-1]:.0f} ns"
+    )
 
 
 def start(env):
@@ -73,7 +75,11 @@ def footprint(folder, shim):
 
 with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
     for threads in (1, 8):
-        show(f"added to an NCCL call, no CUDA, {threads} at once", cost(scratch, "nccl", str(threads)), "ns")
+        show(
+            f"added to an NCCL call, no CUDA, {threads} at once",
+            cost(scratch, "nccl", str(threads)),
+            "ns",
+        )
     for call in ("send", "recv", "poll"):
         show(f"added to {call}", cost(scratch, call), "ns")
     pairs = [start({"LD_PRELOAD": str(SHIM)}) - start({}) for _ in range(2000)]
@@ -82,4 +88,6 @@ with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         tail(scratch, under_writes=False)
         tail(scratch, under_writes=True)
         (bare, _), (watched, percent) = footprint(scratch, False), footprint(scratch, True)
-        print(f"a rank's peak memory: {watched - bare:.1f} MiB more; idle: {percent:.3f}% of a core")
+        print(
+            f"a rank's peak memory: {watched - bare:.1f} MiB more; idle: {percent:.3f}% of a core"
+        )

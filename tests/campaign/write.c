@@ -121,7 +121,7 @@ static void make_comm(struct writer *writer, enum group group)
 static void record_call(struct nw_live_comm *comm, struct nw_op *op, struct nw_run run)
 {
     op->lane = (uint8_t)nw_lane_of(nw_call_action(run.args.call));
-    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1};
+    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1, 0};
     struct nw_lane_mark mark = nw_lane_extend(
         comm->entry, nw_comm_lane(comm, op->lane, run.args.peer), &calls, op->launch);
     op->position = mark.issued + 1;

@@ -1,5 +1,6 @@
 /* Streams and events. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "cuda_sim.h"
 
@@ -8,7 +9,12 @@ struct CUevent_st {
     unsigned resets;
     nw_stream stream;
     uint64_t place; /* reached when the stream has done this much */
+    bool timed;
+    struct timespec reached;
 };
+
+#define MOST_EVENTS 20000
+static int events;
 
 pthread_mutex_t sim_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t sim_changed = PTHREAD_COND_INITIALIZER;
@@ -134,12 +140,13 @@ int cuStreamGetCtx(nw_stream handle, nw_context *context)
 
 int cuEventCreate(nw_event *event, unsigned flags)
 {
-    (void)flags;
     nw_context context = sim_current_context();
     if (!context)
         return NW_CU_INVALID_CONTEXT;
     *event = calloc(1, sizeof **event);
-    **event = (struct CUevent_st){.context = context, .resets = context->resets};
+    **event = (struct CUevent_st){.context = context, .resets = context->resets, .timed = !(flags & NW_CU_EVENT_DISABLE_TIMING)};
+    if (__atomic_add_fetch(&events, 1, __ATOMIC_RELAXED) > MOST_EVENTS)
+        sim_crash("events are leaking");
     return 0;
 }
 
@@ -152,8 +159,16 @@ static void check_alive(nw_event event)
 int cuEventDestroy_v2(nw_event event)
 {
     check_alive(event);
-    free(event);
+    __atomic_sub_fetch(&events, 1, __ATOMIC_RELAXED);
+    if (!event->timed) /* else a stream may yet write to it */
+        free(event);
     return 0;
+}
+
+static void note_time(void *event, uint64_t unused)
+{
+    (void)unused;
+    clock_gettime(CLOCK_MONOTONIC, &((nw_event)event)->reached);
 }
 
 int cuEventRecord(nw_event event, nw_stream handle)
@@ -165,7 +180,7 @@ int cuEventRecord(nw_event event, nw_stream handle)
     if (stream->capture)
         sim_crash("an event was recorded into a graph");
     pthread_mutex_lock(&sim_lock);
-    add(stream, (struct work){0});
+    add(stream, (struct work){event->timed ? note_time : NULL, event, 0});
     event->stream = stream;
     event->place = stream->added;
     pthread_mutex_unlock(&sim_lock);
@@ -181,4 +196,13 @@ int cuEventQuery(nw_event event)
     bool reached = !event->stream || event->stream->done >= event->place;
     pthread_mutex_unlock(&sim_lock);
     return event->context->fault ? event->context->fault : reached ? 0 : NW_CU_NOT_READY;
+}
+
+int cuEventElapsedTime(float *milliseconds, nw_event start, nw_event stop)
+{
+    int result = start->timed && stop->timed ? cuEventQuery(stop) : CU_INVALID_HANDLE;
+    if (!result)
+        *milliseconds = (float)(stop->reached.tv_sec - start->reached.tv_sec) * 1e3F +
+                        (float)(stop->reached.tv_nsec - start->reached.tv_nsec) / 1e6F;
+    return result;
 }

@@ -18,7 +18,7 @@ static void start_trace(void)
 
 static struct nw_lane_mark extend(struct nw_comm *comm, struct nw_run *runs, size_t count)
 {
-    struct nw_calls calls = {0, NW_EMPTY_STRETCH, runs, count};
+    struct nw_calls calls = {0, NW_EMPTY_STRETCH, runs, count, 0};
     for (size_t i = 0; i < count; i++) {
         calls.positions += runs[i].repeat;
         calls.stretch =

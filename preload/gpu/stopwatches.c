@@ -1,0 +1,112 @@
+#include "gpu/stopwatches.h"
+
+#include "base/settings.h"
+#include "record/totals.h"
+
+/* The first 64 launches are all timed, then about 32 in each doubling, down to one in 256. */
+#define DENSITY_BITS 5
+#define SPARSEST_BITS 8
+#define FIRST_OF_A_KIND 4
+
+enum {
+    FREE,
+    RUNNING,
+    STOPPED,
+};
+
+static uint64_t position_of(const struct nw_task *task)
+{
+    return task->calls == 1 && nw_is_collective(nw_call_action(task->subject.args.call))
+               ? task->subject.position
+               : 0;
+}
+
+/* By a hash, since a fixed stride would meet the same call of every step. */
+static bool is_sampled(const struct nw_task *task)
+{
+    uint64_t number = position_of(task) ? position_of(task) : task->launch;
+    int bits = 63 - __builtin_clzll(number) - DENSITY_BITS;
+    return bits <= 0 || NW_LOAD(task->total->calls) < FIRST_OF_A_KIND ||
+           nw_mix(nw_mix(0, number), 0) >> (64 - (bits < SPARSEST_BITS ? bits : SPARSEST_BITS)) == 0;
+}
+
+/* The lowest that is free, so that a job that has few in flight holds few events. */
+static struct nw_stopwatch *take(struct nw_stopwatches *watches)
+{
+    for (uint32_t i = NW_LOAD(watches->next); i < NW_STOPWATCHES; i++) {
+        NW_STORE(watches->next, i + 1);
+        if (i >= NW_LOAD(watches->used))
+            NW_STORE(watches->used, i + 1);
+        if (NW_REPLACE(watches->all[i].state, FREE, RUNNING))
+            return &watches->all[i];
+    }
+    return NULL;
+}
+
+struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task)
+{
+    if (!task->total || task->several_streams || nw_settings.timing == NW_TIMING_OFF ||
+        !(nw_settings.timing == NW_TIMING_ALL || is_sampled(task)))
+        return NULL;
+    struct nw_stopwatch *watch = take(watches);
+    if (!watch)
+        return NULL;
+    watch->total = task->total;
+    watch->bytes = task->bytes;
+    watch->timing = (struct nw_timing){.launch = task->launch,
+                                       .position = position_of(task),
+                                       .comm = task->comm->entry->id,
+                                       .call = task->subject.args.call};
+    if (nw_event_make(&watch->stop, 0) && nw_event_make(&watch->start, 0) &&
+        nw_event_record(watch->start, task->stream))
+        return watch;
+    nw_stopwatch_drop(watch);
+    return NULL;
+}
+
+void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream)
+{
+    NW_REPLACE(watch->state, RUNNING, nw_event_record(watch->stop, stream) ? STOPPED : FREE);
+}
+
+void nw_stopwatch_drop(struct nw_stopwatch *watch)
+{
+    NW_REPLACE(watch->state, RUNNING, FREE);
+}
+
+static void record(struct nw_stopwatch *watch, struct nw_comm *comm)
+{
+    float milliseconds;
+    if (nw_driver()->event_elapsed(&milliseconds, watch->start, watch->stop) != NW_CU_SUCCESS ||
+        !(milliseconds >= 0) || NW_LOAD(comm->frozen_ns))
+        return;
+    watch->timing.gpu_ns = (uint64_t)((double)milliseconds * (double)NW_MILLISECOND);
+    nw_total_add_timing(watch->total, watch->bytes, watch->timing.gpu_ns);
+    nw_record_timing(&watch->timing);
+    if (watch->timing.launch == 1)
+        comm->first_gpu_ns = watch->timing.gpu_ns;
+}
+
+void nw_stopwatches_read(struct nw_stopwatches *watches, struct nw_comm *comm)
+{
+    for (uint32_t i = 0; i < NW_LOAD(watches->used); i++) {
+        struct nw_stopwatch *watch = &watches->all[i];
+        if (NW_LOAD(watch->state) == STOPPED && watch->timing.launch <= comm->launches.completed) {
+            record(watch, comm);
+            NW_STORE(watch->state, FREE);
+        }
+    }
+    NW_STORE(watches->next, 0);
+}
+
+void nw_stopwatches_clear(struct nw_stopwatches *watches, bool destroy)
+{
+    for (uint32_t i = 0; i < NW_LOAD(watches->used); i++) {
+        struct nw_stopwatch *watch = &watches->all[i];
+        if (destroy) {
+            nw_event_destroy(watch->start);
+            nw_event_destroy(watch->stop);
+        }
+        *watch = (struct nw_stopwatch){FREE};
+    }
+}

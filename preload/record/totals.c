@@ -1,0 +1,57 @@
+#include "record/totals.h"
+
+#include <string.h>
+
+#define PLACES (2 * NW_MOST_TOTALS)
+
+/* A hash table of entry numbers. The first entry is in none, so 0 means free. */
+static uint16_t places[PLACES];
+
+void nw_totals_start(void)
+{
+    memset(places, 0, sizeof places);
+    nw_table_add(NW_SECTION_TOTALS);
+}
+
+NW_COLD static struct nw_total *add(size_t place, const struct nw_total *like)
+{
+    struct nw_total *first = nw_entry(NW_SECTION_TOTALS, 0);
+    struct nw_total *total = nw_table_add(NW_SECTION_TOTALS);
+    if (!total)
+        return first;
+    *total = *like;
+    while (!NW_REPLACE(places[place], 0, (uint16_t)(total - first)))
+        place = (place + 1) % PLACES;
+    return total;
+}
+
+struct nw_total *nw_total_for(const struct nw_comm *comm, unsigned call, uint64_t bytes)
+{
+    struct nw_total *all = nw_entry(NW_SECTION_TOTALS, 0);
+    unsigned size_class = nw_size_class(bytes);
+    size_t place = (comm->id * 389 + call * 67 + size_class) % PLACES;
+    for (uint16_t number; (number = NW_LOAD(places[place])); place = (place + 1) % PLACES)
+        if (all[number].comm == comm->id && all[number].call == call &&
+            all[number].size_class == size_class)
+            return &all[number];
+    return add(place, &(struct nw_total){.comm = comm->id,
+                                         .comm_size = comm->size,
+                                         .call = (uint16_t)call,
+                                         .size_class = (uint16_t)size_class});
+}
+
+void nw_total_add_timing(struct nw_total *total, uint64_t bytes, uint64_t gpu_ns)
+{
+    if (!total->timed && nw_table_add(NW_SECTION_HISTOGRAMS))
+        total->histogram = (uint32_t)nw_section(NW_SECTION_HISTOGRAMS)->used;
+    if (total->histogram) {
+        struct nw_histogram *histogram = nw_entry(NW_SECTION_HISTOGRAMS, total->histogram - 1);
+        uint32_t *count = &histogram->counts[nw_bucket_of(gpu_ns)];
+        *count += *count < UINT32_MAX;
+    }
+    total->timed_bytes += bytes;
+    total->gpu_ns += gpu_ns;
+    if (gpu_ns > total->longest_ns)
+        total->longest_ns = gpu_ns;
+    total->timed++;
+}

@@ -1,0 +1,94 @@
+"""One binary: an old glibc, another architecture, and every NCCL."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from runner import BUILD, ROOT, Report
+
+SCRIPT = ["init", "allreduce", "capture", "allreduce", "endcapture", "replay", "print", "destroy"]
+
+
+def make(build, *arguments):
+    targets = [f"{build}/lib/libncclwatch.so", f"{build}/tests/job"]
+    command = ["make", "-sj2", "-C", ROOT, f"BUILD={build}", "WERROR=-Werror", *arguments, *targets]
+    subprocess.run(command, check=True)
+
+
+def test_shim_built_here_runs_on_glibc_2_28(steps):
+    sysroot = next(BUILD.glob("sysroot/*/sysroot"), None) or pytest.skip("no micromamba")
+    old = BUILD / "old-glibc"
+    flags = f"-O2 --sysroot={sysroot} -B{sysroot}/usr/lib64 -L{sysroot}/usr/lib64 -L{sysroot}/lib64"
+    compilers = subprocess.check_output(["cc", "-print-file-name=include"], text=True).strip()
+    make(old, f"CFLAGS={flags} -nostdinc -isystem {compilers} -isystem {sysroot}/usr/include")
+    loader = [sysroot / "lib64/ld-2.28.so", "--library-path", f"{sysroot}/lib64:{old}/sim"]
+
+    def script(rank):
+        return [*SCRIPT[:-1], "ready", "sleep" if rank == 1 else "allreduce", "sync"]
+
+    job = steps(
+        script, program=[*loader, old / "tests/job"], env={"NCCLWATCH_COLLECTIVE_TIMEOUT": 1}
+    )
+    report = job.await_stall().await_report(lambda r: "rank 1: in rest" in r.where)
+    report.assert_finds("rank-absent", [1], "proved")
+
+
+def test_aarch64_under_emulation(steps):
+    arm = BUILD / "aarch64"
+    make(arm, "CC=aarch64-linux-gnu-gcc")
+    inside = f"LD_PRELOAD={arm}/lib/libncclwatch.so,LD_LIBRARY_PATH={arm}/sim"
+    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", inside]
+
+    def script(rank):
+        start = [step + " via=runtime" * (step in SCRIPT[2:6]) for step in SCRIPT[:-1]]
+        return [*start, "ready", "sleep" if rank == 1 else "replay via=runtime", "sync"]
+
+    env = {"NCCLWATCH_COLLECTIVE_TIMEOUT": 2}
+    job = steps(script, program=[*qemu, arm / "tests/job"], env=env, shim=False).await_stall()
+    job.kill()
+    report = Report(job.traces)
+    report.assert_finds("rank-absent", [1])
+    assert "CUDA graph" in report.evidence
+
+
+@pytest.mark.parametrize(
+    "wheel", ["cu11==2.14.3", "cu12==2.18.3", "cu12==2.21.5", "cu12==2.28.9", "cu13==2.32.7"]
+)
+def test_real_nccl_loads_and_exports_no_unwrapped_call(launch, wheel):
+    folder, version = BUILD / "wheels" / wheel, wheel.split("==")[1]
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*pip, f"nvidia-nccl-{wheel}"], check=True)
+    library, header = next(folder.rglob("libnccl.so.2")), next(folder.rglob("nccl.h")).read_text()
+    declared = re.findall(
+        r"\b(nccl\w+)\s*\(([^)]*)\)\s*;", re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.S)
+    )
+    on_a_comm = {name for name, parameters in declared if "ncclComm_t" in parameters}
+
+    def exports(path):
+        return set(
+            subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True).split()
+        )
+
+    assert "ncclAllReduce" in on_a_comm & exports(library)
+    assert on_a_comm & exports(library) - exports(BUILD / "lib/libncclwatch.so") == {
+        "ncclGetLastError"
+    }
+    code = f"import ctypes; nccl = ctypes.CDLL('{library}'); nccl.ncclGetUniqueId(bytes(128))"
+    job = launch([[sys.executable, "-c", code]], env={"LD_LIBRARY_PATH": None}).finish()
+    major, minor, patch = map(int, version.split("."))
+    assert (
+        f"nccl.0.version\0{major * 10000 + minor * 100 + patch}".encode()
+        in job.trace_of(0).read_bytes()
+    )
+
+
+def test_real_nccl_inside_another_library_is_noticed(launch, tmp_path):
+    """Under another name and called past the shim, it is what a static one would be."""
+    library = tmp_path / "libengine.so"
+    shutil.copy(next((BUILD / "old-nccl").rglob("libnccl.so.2")), library)
+    code = f"import ctypes; ctypes.CDLL('{library}').pncclGetUniqueId(bytes(128))"
+    report = launch([[sys.executable, "-c", code]], env={"LD_LIBRARY_PATH": None}).finish().report()
+    assert "calls were not visible" in report.first_screen

@@ -50,6 +50,9 @@ $(PROGRAMS): $(ANALYZER_OBJECTS)
 $(BUILD)/obj/preload/%.o: PART_FLAGS = $(SHIM_FLAGS)
 $(BUILD)/obj/analyzer/%.o: PART_FLAGS = $(ANALYZER_FLAGS)
 
+$(BUILD)/obj/analyzer/page/page.o: $(addprefix analyzer/page/page.,html css js)
+$(BUILD)/obj/analyzer/doctor/nccl.o: analyzer/doctor/find_nccl.py
+
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(PART_FLAGS) -MMD -MP -c -o $@ $<

@@ -20,6 +20,7 @@ REPORT = BUILD / "bin/ncclwatch-report"
 COMMAND = BUILD / "bin/ncclwatch"
 JOB = BUILD / "tests/job"
 JOBS = ROOT / "tests/jobs"
+SAMPLES = ROOT / "tests/samples/format-1"
 
 STALL = "ncclwatch: STALL"
 RECOVERED = "ncclwatch: recovered"

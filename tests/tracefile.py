@@ -14,6 +14,7 @@ FIELDS = {
     "wall_offset_ns": (PROCESS, 144, "q"),
     "ended_ns": (PROCESS, 168, "Q"),
     "first_stall_ns": (INCIDENTS, 8, "Q"),
+    "first_stall_text": (INCIDENTS, 56, "456s"),
     "rank": (COMMS, 32, "i"),
     "size": (COMMS, 36, "i"),
 }

@@ -13,5 +13,17 @@ enum status {
 
 int report_command(int argc, char **argv);
 int dump_command(int argc, char **argv);
+int run_command(int argc, char **argv);
+int collect_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
+
+/* Exits with STATUS_USAGE. */
+_Noreturn void refuse_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+/* Exits if getopt found -h, or an option that it has complained of. */
+void answer_help(int option, const char *usage);
+
+/* The one that was installed with this program. NULL, with the reason on stderr, if it is gone. */
+char *find_shim(void);
 
 #endif

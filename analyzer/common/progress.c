@@ -35,3 +35,9 @@ void clear_progress(void)
         fputs(CLEAR_LINE, stderr);
     is_shown = false;
 }
+
+void end_progress(void)
+{
+    clear_progress();
+    due = G_MAXINT64;
+}

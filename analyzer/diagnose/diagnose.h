@@ -17,7 +17,7 @@ GPtrArray *reports_named(const GPtrArray *reports, const char *name);
 /* False for a launcher, a test runner or a stray process that shows no fault of its own. */
 bool is_a_job(const struct report *report);
 
-/* Adds what only the report that is shown needs: its stacks, and the other jobs. */
+/* Adds what only the report that is shown needs: its stacks and timings, and the other jobs. */
 void finish_report(struct report *chosen, const GPtrArray *reports);
 
 #endif

@@ -106,9 +106,32 @@ struct nw_words name_bytes(uint64_t bytes)
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
     double amount = (double)bytes / 1024;
     size_t unit = 0;
+    if (bytes && bytes < 1024)
+        return words("%" PRIu64 " B", bytes);
     for (; amount >= 1024 && unit + 1 < G_N_ELEMENTS(units); unit++)
         amount /= 1024;
     return words(amount < 10 && bytes ? "%.1f %s" : "%.0f %s", amount, units[unit]);
+}
+
+struct nw_words name_span(uint64_t ns)
+{
+    double amount = (double)ns / 1e3;
+    if (amount < 999.5)
+        return words("%.3g us", amount);
+    amount /= 1e3;
+    return amount < 999.5 ? words("%.3g ms", amount)
+                          : words(amount < 999500 ? "%.3g s" : "%.0f s", amount / 1e3);
+}
+
+char *describe_straggler(const struct straggler *straggler)
+{
+    return g_strdup_printf(
+        "%s on %s came last to %u of %u timed calls on %s, by %s on average. Waiting for it took "
+        "%.0f%% of the others' time in those %u.",
+        name_rank(straggler->rank).text, straggler->rank->process->info.host, straggler->late,
+        straggler->compared, name_comm(straggler->comm).text,
+        name_span(straggler->lateness_ns / straggler->late).text, straggler->share * 100,
+        straggler->compared);
 }
 
 struct nw_words name_comm(const struct comm *comm)

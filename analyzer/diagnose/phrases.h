@@ -24,6 +24,11 @@ struct nw_words name_time(int64_t time, const char *format);
 /* "9.2 MiB" */
 struct nw_words name_bytes(uint64_t bytes);
 
+/* "12.5 us", "4.31 ms" */
+struct nw_words name_span(uint64_t ns);
+
+char *describe_straggler(const struct straggler *straggler);
+
 const char *plural(uint64_t count, const char *one, const char *many);
 
 /* Adds the command that shows where a culprit's threads are, if its trace doesn't. */

@@ -79,6 +79,7 @@ struct report *report_new(const struct world *world)
 void report_free(struct report *report)
 {
     g_free(report->summary);
+    g_clear_pointer(&report->timings, timings_free);
     g_ptr_array_unref(report->findings);
     g_ptr_array_unref(report->others);
     g_ptr_array_unref(report->stacks);

@@ -2,7 +2,7 @@
 #ifndef DIAGNOSE_REPORT_H
 #define DIAGNOSE_REPORT_H
 
-#include "model/model.h"
+#include "timing/timings.h"
 
 enum verdict {
     VERDICT_HEALTHY,
@@ -95,6 +95,13 @@ struct stack_group {
     bool has_culprit;
 };
 
+/* What the user asked to see. */
+struct showing {
+    bool all_stacks;
+    bool timings;
+    bool one_job;
+};
+
 struct report {
     const struct world *world;
     GPtrArray *others; /* the other jobs' reports */
@@ -111,6 +118,8 @@ struct report {
     GPtrArray *gaps;
     GPtrArray *copies; /* how old they are */
     bool blind;        /* a gap could hide a fault */
+    struct timings *timings;
+    struct showing shows;
 };
 
 struct report *report_new(const struct world *world);

@@ -5,6 +5,7 @@
 #include "diagnose/stacks.h"
 
 #define FAILURES_LISTED 3
+#define STRAGGLERS_NOTED 2
 
 static int urgency(const struct report *report)
 {
@@ -80,6 +81,15 @@ static void note_other_failures(struct report *chosen)
     }
 }
 
+static void note_stragglers(struct report *report)
+{
+    const GArray *stragglers = report->timings->stragglers;
+    for (guint i = 0; i < MIN(stragglers->len, STRAGGLERS_NOTED); i++) {
+        g_autofree char *text = describe_straggler(&g_array_index(stragglers, struct straggler, i));
+        say(report->notes, "A straggler: %s", text);
+    }
+}
+
 void finish_report(struct report *chosen, const GPtrArray *reports)
 {
     const struct report *latest = NULL;
@@ -91,7 +101,11 @@ void finish_report(struct report *chosen, const GPtrArray *reports)
             g_ptr_array_add(chosen->others, report);
     }
     note_other_failures(chosen);
-    if (chosen->verdict != VERDICT_HEALTHY)
+    if (chosen->verdict == VERDICT_HEALTHY || chosen->shows.timings)
+        chosen->timings = measure_timings(chosen->world);
+    if (chosen->verdict == VERDICT_HEALTHY)
+        note_stragglers(chosen);
+    if (chosen->verdict != VERDICT_HEALTHY || chosen->shows.all_stacks)
         gather_stacks(chosen, chosen->as_of);
     /* Someone who has fixed the job and run it again must not take this for the new run. */
     if (latest && latest != chosen && !chosen->world->live)

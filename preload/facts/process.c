@@ -124,6 +124,8 @@ NW_COLD void nw_record_process_facts(void)
     nw_record_fact("folder", nw_folders.live);
     if (nw_settings.run[0])
         nw_record_fact("run", nw_settings.run);
+    if (nw_settings.timing == NW_TIMING_ALL)
+        nw_record_fact("timing", "all");
     record_test();
     record_platforms();
     nw_record_limits();

@@ -17,6 +17,7 @@ from runner import SHIM
 
 POINTER = ctypes.c_void_p
 BATCH = 20
+WITHOUT_TIMING = 2
 
 
 def show(what, values, unit):
@@ -70,6 +71,18 @@ def gpu_time(enqueue):
     return start.elapsed_time(end)
 
 
+def two_bare_events(call, stream):
+    """The floor under the shim's cost, against two calls that do nothing."""
+    driver, before, after = ctypes.CDLL("libcuda.so.1"), POINTER(), POINTER()
+    for event in (before, after):
+        assert driver.cuEventCreate(ctypes.byref(event), WITHOUT_TIMING) == 0
+
+    def between(record):
+        return host_time(lambda: (record(before, stream), call(), record(after, stream)))
+
+    return in_pairs(between, [ctypes.CDLL("libc.so.6").labs, driver.cuEventRecord], 40)
+
+
 def within_one_process(values):
     comm = dist.group.WORLD._get_backend(torch.device("cuda"))._comm_ptr()
     stream, data = POINTER(torch.cuda.current_stream().cuda_stream), POINTER(values.data_ptr())
@@ -80,7 +93,12 @@ def within_one_process(values):
         if dist.get_rank() == 0:
             show("host time of an enqueue past the shim", [a for a, _ in pairs], "us")
             show("added by the shim", [b - a for a, b in pairs], "us")
+        pairs = two_bare_events(lambda: all_reduce[0](*arguments), stream)
+        if dist.get_rank() == 0:
+            show("added by two events alone", [b - a for a, b in pairs], "us")
         return
+    for _ in range(8192):  # until as few calls are timed as in a long run
+        all_reduce[1](*arguments)
 
     def kernel():
         torch.cuda._sleep(17_000)
@@ -173,7 +191,7 @@ def compare(folder):
         ask(job, "step")
     ask(watched, "inside")
     ask(alone, "inside")
-    rounds = [[ask(job, "enqueue") for job in (bare, watched, recorded)] for _ in range(50)]
+    rounds = [[ask(job, "enqueue") for job in (bare, watched, recorded)] for _ in range(40)]
     show("PyTorch's enqueue", [own[0] for own in rounds], "us")
     show("added by the shim", [own[1] - own[0] for own in rounds], "us")
     show("added by Flight Recorder", [own[2] - own[0] for own in rounds], "us")

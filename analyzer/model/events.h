@@ -1,0 +1,35 @@
+/* Everything that one trace has a time for, in order. */
+#ifndef MODEL_EVENTS_H
+#define MODEL_EVENTS_H
+
+#include "model/model.h"
+
+enum event_kind {
+    EVENT_CALL,
+    EVENT_STARTUP, /* a lookup, listener, connect or segment, with all its attempts */
+    EVENT_INCIDENT,
+};
+
+struct event {
+    enum event_kind kind;
+    uint64_t time_ns; /* on its process's clock */
+    uint64_t host_ns;
+    uint64_t gpu_ns; /* 0 unless it was timed */
+    const char *state;
+    bool is_open;
+    const struct member *member;
+    const struct nw_op *op; /* at most one of these three; they point into the trace */
+    const struct nw_endpoint *endpoint;
+    const struct nw_incident *incident;
+};
+
+/* With at most the last `most_calls` of the log of operations. */
+GArray *list_events(const struct process *process, const struct trace *trace, guint most_calls);
+
+/* "ncclAllReduce(1024 x float32, sum)", "connect to 10.0.0.5:29500" */
+char *describe_event(const struct event *event);
+
+/* The rank that made the call, else the process's first. NULL if it has none. */
+const struct rank *event_rank(const struct process *process, const struct event *event);
+
+#endif

@@ -1,5 +1,5 @@
-# `make` and `make install` install no packages and need no CUDA. The targets in tests/rules.mk
-# (demo, test, lint) install what they need first.
+# `make` and `make install` install no packages and need no CUDA. `make dist` and the targets in
+# tests/rules.mk (demo, test, lint) install what they need first.
 PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -16,7 +16,7 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 SHIM_OBJECTS := $(call objects,$(wildcard preload/*.c preload/*/*.c preload/*/*.S))
 ANALYZER_OBJECTS := $(call objects,$(wildcard analyzer/*/*.c))
 
-ANALYZER_PACKAGES := glib-2.0 json-c libdw libarchive
+ANALYZER_PACKAGES := glib-2.0 json-c libdw libelf libarchive
 package_flags = $(or $(shell $(PKG_CONFIG) $(1) $(2)),$(if $(shell $(PKG_CONFIG) --exists $(2) \
     && echo found),,$(error missing: $(2). `scripts/install-deps build` installs them)))
 ANALYZER_FLAGS = -Ianalyzer \
@@ -32,7 +32,7 @@ SHIM_FLAGS := -Ipreload -fPIC -fvisibility=hidden $(SHIM_TUNING)
 # Before glibc 2.34, threads, shm_open and the loader's functions live in libraries of their own.
 SHIM_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -l:librt.so.1
 
-.PHONY: all install uninstall clean
+.PHONY: all install uninstall dist clean
 all: $(SHIM) $(PROGRAMS)
 
 $(SHIM): $(SHIM_OBJECTS)
@@ -61,16 +61,30 @@ $(BUILD)/obj/%.o: %.S
 	@mkdir -p $(@D)
 	$(CC) $(CPPFLAGS) -c -o $@ $<
 
+SHARE = $(DESTDIR)$(PREFIX)/share
+COMPLETIONS = $(addprefix $(SHARE)/bash-completion/completions/,$(notdir $(PROGRAMS)))
+
 install: all
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib $(SHIM)
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch README.md LICENSE
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ncclwatch/docs docs/*.md
-	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+	install -D -m 644 -t $(SHARE)/man/man1 packaging/*.1
+	install -D -m 644 -t $(SHARE)/doc/ncclwatch README.md LICENSE
+	install -D -m 644 -t $(SHARE)/doc/ncclwatch/docs docs/*
+	cp -R examples $(SHARE)/doc/ncclwatch/
+	for file in $(COMPLETIONS); do install -D -m 644 packaging/ncclwatch.bash $$file || exit; done
+ifeq ($(DESTDIR),)
+	@PATH=$$PATH:/sbin; [ "$$(id -u)" != 0 ] || ldconfig; ldconfig -p | grep -q " $(PREFIX)/lib/libncclwatch" || \
+	    echo 'The loader does not search $(PREFIX)/lib, so use: LD_PRELOAD=$$(ncclwatch --lib)'
+endif
 
 uninstall:
-	rm -f $(DESTDIR)$(PREFIX)/lib/$(notdir $(SHIM)) $(addprefix $(DESTDIR)$(PREFIX)/bin/,$(notdir $(PROGRAMS)))
-	rm -rf $(DESTDIR)$(PREFIX)/share/doc/ncclwatch
+	rm -f $(DESTDIR)$(PREFIX)/lib/$(notdir $(SHIM)) $(COMPLETIONS)
+	rm -f $(foreach name,$(notdir $(PROGRAMS)),$(DESTDIR)$(PREFIX)/bin/$(name) $(SHARE)/man/man1/$(name).1)
+	rm -rf $(SHARE)/doc/ncclwatch
+
+dist:
+	@scripts/install-deps dist
+	@python3 packaging/build_packages.py $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

@@ -128,6 +128,9 @@ C_FILES = $(C_SOURCES) $(CXX_SOURCES) $(shell find analyzer include preload test
 LINT_FLAGS = $(LANGUAGE) $(WARNINGS) -Werror -Ipreload $(ANALYZER_FLAGS) -Itests/sim \
     -isystem $(BUILD)/headers -DSIM_NCCL_VERSION=1
 
+with_biome = $(if $(wildcard $(BUILD)/biome),$(BUILD)/biome/bin/biome $(1) analyzer/page/page.js analyzer/page/page.css,\
+    @echo "no micromamba, so the page's script was not linted")
+
 lint:
 	@scripts/install-deps lint
 	@$(REMAKE) lint-checks
@@ -139,8 +142,9 @@ lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
 	    $$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') 2>/dev/null
 	$(BUILD)/venv/bin/ruff check -q
 	$(BUILD)/venv/bin/ruff format -q --check
-	$(BUILD)/venv/bin/mypy --no-error-summary examples
-	shellcheck .ci/run scripts/*
+	$(BUILD)/venv/bin/mypy --no-error-summary analyzer examples packaging
+	shellcheck .ci/run scripts/* examples/*/*.sh examples/*/*.sbatch packaging/*.bash
+	$(call with_biome,lint --error-on-warnings)
 	@echo "lint: clean"
 
 $(BUILD)/lint/%.o: %.c .clang-tidy

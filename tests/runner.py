@@ -1,10 +1,12 @@
 """Starts the ranks of a job under the shim, on the simulator or on a GPU, and reports on them."""
 
+import contextlib
 import importlib.util
 import json
 import os
 import re
 import resource
+import shlex
 import signal
 import struct
 import subprocess
@@ -36,6 +38,15 @@ def run_report(*arguments):
 
 def compilers_library(name):
     return subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
+
+
+def all_ranks(script, program=JOB, size=3):
+    """A shell command that starts them, and waits."""
+    starts = [
+        f"RANK={rank} WORLD_SIZE={size} NCCL_HOSTID={rank} {program} {shlex.join(script(rank))} & "
+        for rank in range(size)
+    ]
+    return "".join(starts) + "wait; "
 
 
 class Report:
@@ -187,6 +198,14 @@ class Job:
         self.send(signal.SIGSTOP)
         self.send(signal.SIGKILL)
         self.wait()
+
+    def survivors(self):
+        """The processes that came from this job's commands, and still run."""
+        mark, found = f"\0JOB_DIR={self.folder}\0".encode(), []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                found += [int(path.parent.name)] * (mark in b"\0" + path.read_bytes())
+        return found
 
     def report(self):
         return Report(self.traces)

@@ -1,6 +1,7 @@
 #include "commands/commands.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 void refuse_usage(const char *format, ...)
 {
@@ -30,4 +31,28 @@ char *find_shim(void)
     complain("%s is missing; bin and lib must stay side by side", shim);
     g_free(shim);
     return NULL;
+}
+
+static char *link_folder;
+
+/* The loader splits LD_PRELOAD at spaces and colons, and has no quoting. */
+char *name_for_loader(const char *shim)
+{
+    char folder[] = "/tmp/ncclwatch-XXXXXX";
+    if (!strpbrk(shim, " :") || !g_mkdtemp_full(folder, 0755))
+        return g_strdup(shim);
+    link_folder = g_strdup(folder);
+    char *link = g_build_filename(folder, "libncclwatch.so", NULL);
+    if (symlink(shim, link) != 0)
+        complain("can't make %s: %s", link, g_strerror(errno));
+    return link;
+}
+
+void forget_name_for_loader(void)
+{
+    if (link_folder) {
+        unlink(words("%s/libncclwatch.so", link_folder).text);
+        rmdir(link_folder);
+    }
+    g_clear_pointer(&link_folder, g_free);
 }

@@ -53,13 +53,14 @@ static int dump(const char *folder, bool whole)
     EACH (struct process, process, model->processes)
         if (can_answer(process))
             poll_us = MAX(poll_us, (gint64)(process->copy_interval_ns / NW_POLLS_A_COPY / 1000));
+    struct model *answers = token ? await_snapshots(folder, model->processes, token, PATIENCE_US + poll_us) : NULL;
     model_free(model);
+    model = answers;
     if (poll_us < 0)
         complain("no running job records into %s. For one that has ended, run: ncclwatch-report %s",
                  folder, folder);
-    if (!token)
+    if (!model)
         return STATUS_USAGE;
-    model = await_snapshots(folder, token, PATIENCE_US + poll_us);
     g_autoptr(GPtrArray) silent = find_silent(model->processes, token);
     EACH (struct process, process, model->processes) /* so that only the answers are shown */
         for (int kind = 0; kind < SNAPSHOT_KINDS; kind++)

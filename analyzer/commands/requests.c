@@ -59,13 +59,19 @@ GPtrArray *find_silent(const GPtrArray *processes, uint64_t token)
     return silent;
 }
 
-struct model *await_snapshots(const char *folder, uint64_t token, gint64 patience_us)
+struct model *await_snapshots(const char *folder, const GPtrArray *asked, uint64_t token, gint64 patience_us)
 {
+    g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
+    EACH (struct process, process, asked)
+        g_hash_table_add(paths, process->origin->path);
     for (gint64 end = g_get_monotonic_time() + patience_us;;) {
         g_usleep((gulong)MAX(PAUSE_US, patience_us / 50));
         struct model *model = read_folder(folder);
         g_autoptr(GPtrArray) silent = find_silent(model->processes, token);
-        if (!silent->len || g_get_monotonic_time() >= end)
+        bool any_silent = false;
+        EACH (struct process, process, silent)
+            any_silent |= g_hash_table_contains(paths, process->origin->path);
+        if (!any_silent || g_get_monotonic_time() >= end)
             return model;
         model_free(model);
     }

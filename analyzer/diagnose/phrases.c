@@ -113,6 +113,11 @@ struct nw_words name_bytes(uint64_t bytes)
     return words(amount < 10 && bytes ? "%.1f %s" : "%.0f %s", amount, units[unit]);
 }
 
+struct nw_words name_version(unsigned version)
+{
+    return words("%u.%u.%u", version / 10000, version / 100 % 100, version % 100);
+}
+
 struct nw_words name_span(uint64_t ns)
 {
     double amount = (double)ns / 1e3;

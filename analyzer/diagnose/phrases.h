@@ -24,6 +24,9 @@ struct nw_words name_time(int64_t time, const char *format);
 /* "9.2 MiB" */
 struct nw_words name_bytes(uint64_t bytes);
 
+/* "2.28.9" */
+struct nw_words name_version(unsigned version);
+
 /* "12.5 us", "4.31 ms" */
 struct nw_words name_span(uint64_t ns);
 

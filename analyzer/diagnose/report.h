@@ -98,6 +98,7 @@ struct stack_group {
 /* What the user asked to see. */
 struct showing {
     bool all_stacks;
+    bool stacks_anyway; /* of a healthy job too */
     bool timings;
     bool one_job;
 };

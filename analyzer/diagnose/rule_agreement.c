@@ -37,11 +37,6 @@ static int version_of(const void *member)
     return text ? (int)(g_ascii_strtoull(text, NULL, 10) % 1000000) : 0;
 }
 
-static struct nw_words name_version(unsigned version)
-{
-    return words("%u.%u.%u", version / 10000, version / 100 % 100, version % 100);
-}
-
 static void say_library(struct finding *finding, const struct member *member)
 {
     const char *path = library_fact(member, "path");
@@ -53,7 +48,7 @@ static bool has_newer_header(const struct member *member)
 {
     struct error error;
     int version = version_of(member);
-    return version && (int)member->entry.header_version / 100 > version / 100 &&
+    return is_older_release((unsigned)version, member->entry.header_version) &&
            first_error_of(member->process, &error) && error.member == member &&
            error.incident->result == NW_NCCL_INVALID_ARGUMENT &&
            nw_creates_comm(nw_call_action(error.incident->args.call)) &&
@@ -76,11 +71,7 @@ static bool explain_by_header(struct finding *finding)
     summarize(finding, "the job was built for NCCL %s, and loaded %s", header.text,
               name_version(version_of(first)).text);
     say_library(finding, first);
-    say(finding->fix,
-        "Have it load NCCL %s or newer. With pip, two nvidia-nccl packages overwrite each other: "
-        "see `pip list | grep nccl`, uninstall all, and reinstall the one that the framework "
-        "needs.",
-        header.text);
+    advise_newer_nccl(finding, first->entry.header_version);
     return true;
 }
 

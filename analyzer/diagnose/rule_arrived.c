@@ -2,6 +2,7 @@
  * graph. Nothing within a process can prove either. */
 #include "diagnose/rules.h"
 
+#include "diagnose/advice.h"
 #include "diagnose/servers.h"
 #include "model/hosts.h"
 
@@ -33,8 +34,7 @@ static void advise_on_transport(struct finding *finding, const struct meeting *m
     if (spans_hosts(meeting->comm))
         advise_on_network(finding, process);
     if (g_strcmp0(process_setting(process, "NCCL_P2P_DISABLE"), "1") != 0)
-        say(finding->fix, "Rerun once with NCCL_P2P_DISABLE=1. If that passes, have PCIe ACS and "
-                          "the IOMMU corrected on the host.");
+        advise_on_peer_access(finding);
     else
         say(finding->fix, "P2P is already off. Rerun once with NCCL_SHM_DISABLE=1 and "
                           "NCCL_NVLS_ENABLE=0, then try a newer NCCL.");

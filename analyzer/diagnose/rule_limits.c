@@ -5,21 +5,6 @@
 
 #include "diagnose/errors.h"
 
-static void advise(struct finding *finding, const struct process *process, char flag,
-                   const char *name, const char *value)
-{
-    const char *seen = process_fact(process, words("limit.%s", name).text);
-    say(finding->evidence, "Inside that process, the %s limit was %s", name,
-        seen ? seen : "unknown");
-    if (process_uses(process, "docker"))
-        say(finding->fix, "Start the container with `--ulimit %s=%s`.", name,
-            strcmp(value, "unlimited") ? value : "-1");
-    say(finding->fix, "Run `ulimit -%c %s` in the shell that starts the ranks%s.", flag, value,
-        process_uses(process, "slurm") ? ", and pass it on with `srun --propagate`"
-        : process_uses(process, "ray") ? ", before `ray start`"
-                                       : "");
-}
-
 static bool failed_to_pin_memory(const struct process *process)
 {
     const char *limit = process_fact(process, "limit.memlock");
@@ -38,7 +23,7 @@ static void report_locked_memory(struct report *report, struct wait_graph *graph
         if (!finding) {
             finding = add_startup_finding(report, graph, CAUSE_RESOURCE_LIMIT, LIKELY);
             say_nccl_text(finding, process);
-            advise(finding, process, 'l', "memlock", "unlimited");
+            advise_limit(finding, process, LIMIT_LOCKED_MEMORY);
         }
         blame_process(finding, process);
     }
@@ -76,8 +61,7 @@ void rule_resource_limit(struct report *report, struct wait_graph *graph)
     summarize(finding, threads ? "%s could not start a thread" : "%s ran out of open files",
               name_culprits(finding->culprits).text);
     say_attempts(finding, first);
-    advise(finding, first->process, threads ? 'u' : 'n', threads ? "nproc" : "nofile",
-           threads ? "unlimited" : "65536");
+    advise_limit(finding, first->process, threads ? LIMIT_THREADS : LIMIT_FILES);
     if (threads)
         say(finding->fix, "A container's pids limit (Docker: --pids-limit) and `ulimit -v` have "
                           "the same effect.");

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "diagnose/errors.h"
+#include "diagnose/interfaces.h"
 
 /* gloo gives up right after the store's connect. */
 #define AT_ONCE (10 * NW_SECOND)
@@ -35,40 +36,6 @@ void rule_name_resolution(struct report *report, struct wait_graph *graph)
                                                    : "");
 }
 
-/* NCCL: a list of prefixes; "^" negates it and "=" makes it exact. gloo: a list of exact names. */
-static bool filter_takes(const char *filter, enum nw_origin origin, const char *interface)
-{
-    bool negated = origin == NW_ORIGIN_NCCL && filter[0] == '^';
-    filter += negated;
-    bool marked_exact = origin == NW_ORIGIN_NCCL && filter[0] == '=';
-    g_auto(GStrv) names = g_strsplit(filter + marked_exact, ",", 0);
-    bool listed = false;
-    for (char **name = names; *name; name++)
-        listed |= marked_exact || origin == NW_ORIGIN_GLOO
-                      ? strcmp(interface, *name) == 0
-                      : **name && g_str_has_prefix(interface, *name);
-    return listed != negated;
-}
-
-static const char *filter_of(const struct process *process, enum nw_origin origin)
-{
-    return process_setting(process,
-                           origin == NW_ORIGIN_GLOO ? "GLOO_SOCKET_IFNAME" : "NCCL_SOCKET_IFNAME");
-}
-
-static bool matches_none(const struct process *process, enum nw_origin origin)
-{
-    const char *filter = filter_of(process, origin);
-    if (!filter || strlen(filter) < 2 || !process_fact(process, "addresses") ||
-        filter_takes(filter, origin, "lo"))
-        return false;
-    g_autoptr(GArray) interfaces = host_interfaces(process);
-    EACH_ENTRY (const struct interface, interface, interfaces)
-        if (filter_takes(filter, origin, interface->name))
-            return false;
-    return true;
-}
-
 /* Having listened, it did find an interface. */
 static bool failed_before_listening(const struct process *process, enum nw_origin origin)
 {
@@ -86,24 +53,6 @@ static bool failed_before_listening(const struct process *process, enum nw_origi
                error.incident->result != NW_NCCL_INVALID_ARGUMENT;
     return just_connected && process->info.exit_status && !process->members->len &&
            !open_peer_wait(process);
-}
-
-static void describe_filter(struct finding *finding, const struct process *process,
-                            enum nw_origin origin)
-{
-    const struct process *peer = process;
-    EACH (struct process, other, process->world->processes)
-        if (!same_host(other, process))
-            peer = other;
-    struct interface facing = {.name = "lo"};
-    interface_facing(process, peer, &facing);
-    summarize(finding, "%s_SOCKET_IFNAME=\"%s\" matches no interface of %s",
-              origin == NW_ORIGIN_GLOO ? "GLOO" : "NCCL", filter_of(process, origin),
-              process->info.host);
-    say(finding->evidence, "Its interfaces with an address: lo %s",
-        process_fact(process, "addresses"));
-    say_nccl_text(finding, process);
-    advise_interface(finding, process, origin, facing.name);
 }
 
 void rule_interface_filter(struct report *report, struct wait_graph *graph)

@@ -3,27 +3,6 @@
 
 #include <string.h>
 
-#define GIB (UINT64_C(1) << 30)
-
-static void advise_size(struct finding *finding, const struct process *process, uint64_t wanted)
-{
-    uint64_t gib = 1;
-    while (gib < 4096 && gib * GIB / 2 < wanted)
-        gib *= 2;
-    bool kubernetes = process_uses(process, "kubernetes");
-    bool docker = process_uses(process, "docker") && !kubernetes;
-    if (!docker)
-        say(finding->fix,
-            kubernetes
-                ? "Mount an emptyDir at /dev/shm, with `medium: Memory` and `sizeLimit: %" PRIu64
-                  "Gi`."
-                : "Enlarge it: `mount -o remount,size=%" PRIu64 "g /dev/shm`",
-            gib);
-    if (!kubernetes)
-        say(finding->fix, "%s with `--shm-size=%" PRIu64 "g` or `--ipc=host`.",
-            docker ? "Start the container" : "In Docker, start it", gib);
-}
-
 /* Older files that traced processes of this job made are not leftovers. */
 static uint64_t leftover_bytes(const struct world *world, const struct endpoint *segment)
 {
@@ -57,10 +36,8 @@ static void describe_full(struct finding *finding, const struct world *world,
         name_bytes(entry->free_bytes).text, name_bytes(leftovers).text);
     say_nccl_text(finding, process);
     if (is_cluttered)
-        say(finding->fix,
-            "See what is there with `ls -lt /dev/shm`, and remove the files of jobs that "
-            "have ended. `fuser -v /dev/shm/*` shows which are in use.");
-    advise_size(finding, process, used + entry->size);
+        advise_on_leftovers(finding);
+    advise_shm_size(finding, process, used + entry->size);
     if (process_fact(process, "nccl.1.version"))
         say(finding->ruled_out, "the two copies of NCCL in the process");
 }
@@ -163,8 +140,7 @@ static void describe_unavailable(struct finding *finding, const struct endpoint 
         describe_missing(finding, segment);
     } else {
         summarize(finding, "/dev/shm on %s is not writable", host);
-        say(finding->fix, "Mount a writable tmpfs there: `mount -o remount,rw /dev/shm` and `chmod "
-                          "1777 /dev/shm`");
+        advise_writable_shm(finding);
     }
     finding->place = g_strdup_printf("/dev/shm on %s", host);
 }

@@ -163,46 +163,6 @@ const struct endpoint *open_peer_wait(const struct process *process)
     return NULL;
 }
 
-void advise_master_address(struct finding *finding, const struct process *dialler,
-                           const struct process *master)
-{
-    struct interface interface;
-    bool known = master && interface_facing(master, dialler, &interface);
-    struct nw_words address = known ? nw_describe_ip(&interface.address)
-                              : master && same_host(master, dialler) ? words("127.0.0.1")
-                                                                     : words("ADDRESS");
-    if (process_uses(dialler, "vllm") || (master && process_uses(master, "vllm")))
-        say(finding->fix, "Give vLLM each node's own address: `VLLM_HOST_IP=%s` on %s%s.",
-            address.text, master ? name_host(master, dialler).text : "the master's",
-            process_uses(dialler, "ray") ? ", before `ray start`" : "");
-    else if (process_uses(dialler, "launcher") || process_uses(dialler, "torchrun"))
-        say(finding->fix,
-            "Start torchrun with `--master-addr=%s` on every node, or put that "
-            "address in --rdzv-endpoint.",
-            address.text);
-    else
-        say(finding->fix,
-            "Set `MASTER_ADDR=%s` on every rank, or put that address wherever the job "
-            "takes its master's from.",
-            address.text);
-}
-
-void advise_interface(struct finding *finding, const struct process *process, enum nw_origin origin,
-                      const char *interface)
-{
-    const char *file = process_fact(process, "conf-file.NCCL_SOCKET_IFNAME");
-    const char *ignored = process_fact(process, "conf-ignored.NCCL_SOCKET_IFNAME");
-    say(finding->fix, "Set `%s_SOCKET_IFNAME=%s` on %s, and likewise on each host.",
-        origin == NW_ORIGIN_GLOO ? "GLOO" : "NCCL", interface, process->info.host);
-    if (origin == NW_ORIGIN_NCCL && file)
-        say(finding->fix, "%s sets it too, and the environment overrides that.", file);
-    else if (origin == NW_ORIGIN_NCCL && ignored)
-        say(finding->fix,
-            "NCCL ignores its line in %s: it takes only NAME=VALUE, with no `export`, "
-            "spaces or byte order mark.",
-            ignored);
-}
-
 struct finding *symptom(const struct report *report)
 {
     struct finding *finding = report->findings->len ? report->findings->pdata[0] : NULL;

@@ -3,6 +3,7 @@
 #ifndef DIAGNOSE_STARTUP_H
 #define DIAGNOSE_STARTUP_H
 
+#include "diagnose/advice.h"
 #include "diagnose/rules.h"
 #include "model/hosts.h"
 
@@ -31,14 +32,6 @@ bool was_cut_off(const struct process *process);
 
 /* The store or gloo wait that the process is in, or died in. */
 const struct endpoint *open_peer_wait(const struct process *process);
-
-/* "Set MASTER_ADDR=10.0.0.5 ...", in the words of whatever launched `dialler`. */
-void advise_master_address(struct finding *finding, const struct process *dialler,
-                           const struct process *master);
-
-/* Adds the setting that makes NCCL or gloo use an interface. */
-void advise_interface(struct finding *finding, const struct process *process, enum nw_origin origin,
-                      const char *interface);
 
 /* The root finding, if it names a communicator's trouble and not the reason for it. */
 struct finding *symptom(const struct report *report);

@@ -104,6 +104,16 @@ static bool has_carried(const struct interface *interface, const struct process 
     return false;
 }
 
+bool is_local_only(const char *interface)
+{
+    static const char *const prefixes[] = {"lo",   "docker", "virbr",  "br-",     "veth", "cni",
+                                           "cali", "lxdbr",  "podman", "flannel", "kube"};
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(interface, prefixes[i]))
+            return true;
+    return false;
+}
+
 bool interface_facing(const struct process *host, const struct process *peer,
                       struct interface *interface)
 {
@@ -120,6 +130,7 @@ bool interface_facing(const struct process *host, const struct process *peer,
         int score = theirs_too ? 0
                                : 1 + nw_is_ipv4(&candidate->address) + 2 * on_their_link +
                                      4 * has_carried(candidate, host, peer);
+        score = 2 * score + !is_local_only(candidate->name);
         if (score > best) {
             best = score;
             *interface = *candidate;

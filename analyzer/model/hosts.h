@@ -26,6 +26,9 @@ GArray *host_interfaces(const struct process *process);
 bool find_interface(const struct process *process, const struct nw_address *address,
                     struct interface *interface);
 
+/* By its name: loopback, or a bridge for containers or virtual machines. */
+bool is_local_only(const char *interface);
+
 /* The interface of `host` that `peer` is likeliest to reach. False if it has none. */
 bool interface_facing(const struct process *host, const struct process *peer,
                       struct interface *interface);

@@ -18,8 +18,37 @@ static bool ran_here(const struct nw_process *info)
     return strcmp(info->boot_id, boot_id) == 0 && info->pid_namespace == pid_namespace.st_ino;
 }
 
+struct collected {
+    enum liveness liveness;
+    char state;
+    int wait_status;
+};
+
+static bool was_collected(const struct process *process, struct collected *then)
+{
+    const char *fact = process_fact(process, COLLECTED_FACT);
+    if (!fact || strlen(fact) < 5)
+        return false;
+    *then = (struct collected){(enum liveness)CLAMP(fact[0] - '0', ENDED, NOT_HEARD_LATELY),
+                               (char)(fact[2] == '-' ? 0 : fact[2]),
+                               (int)g_ascii_strtoll(fact + 4, NULL, 10)};
+    return true;
+}
+
+struct nw_words describe_liveness(const struct process *process)
+{
+    int wait_status = 0;
+    char state = state_here(process, &wait_status);
+    return words("%d %c %d", process_liveness(process), state ? state : '-', wait_status);
+}
+
 char state_here(const struct process *process, int *wait_status)
 {
+    struct collected then;
+    if (was_collected(process, &then)) {
+        *wait_status = then.wait_status;
+        return then.state;
+    }
     g_autofree char *text = NULL;
     if (!ran_here(&process->info))
         return 0;
@@ -37,6 +66,9 @@ char state_here(const struct process *process, int *wait_status)
 enum liveness process_liveness(const struct process *process)
 {
     const struct nw_process *info = &process->info;
+    struct collected then;
+    if (was_collected(process, &then))
+        return then.liveness;
     int wait_status;
     char here = state_here(process, &wait_status);
     if (here == 'X' || here == 'Z' || info->death.reaped_ns)

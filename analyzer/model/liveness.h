@@ -5,14 +5,18 @@
 #include "model/model.h"
 
 enum liveness {
-    ENDED,
-    RUNNING,
-    NOT_HEARD_LATELY, /* on another host, whose clock may simply be off */
+    ENDED = 0,
+    RUNNING = 1,
+    NOT_HEARD_LATELY = 2, /* on another host, whose clock may simply be off */
 };
 
 enum liveness process_liveness(const struct process *process);
 
 /* Its state as ps shows it, or 'X' if it is gone. 0 if it didn't run on this machine. */
 char state_here(const struct process *process, int *wait_status);
+
+/* The fact in which a bundle keeps what these two said where it was collected. */
+#define COLLECTED_FACT "collected"
+struct nw_words describe_liveness(const struct process *process);
 
 #endif

@@ -39,7 +39,9 @@ static bool supersedes(const struct trace *trace, const struct process *known)
 {
     uint64_t mine = MAX(trace->process.heartbeat_ns, trace->process.ended_ns);
     uint64_t theirs = MAX(known->info.heartbeat_ns, known->info.ended_ns);
-    return mine != theirs ? mine > theirs : known->cut && !trace->cut;
+    if (mine != theirs || known->cut != trace->cut)
+        return mine != theirs ? mine > theirs : known->cut;
+    return process_fact(known, COLLECTED_FACT) != NULL; /* it may have ended since */
 }
 
 void model_add(struct origin *origin, const struct trace *trace, void *data)

@@ -10,7 +10,8 @@ enum archive_problem {
     ARCHIVE_PAST_LIMITS,
 };
 
-/* Gets each file that starts like a trace or is named like one, until it returns false. */
+/* Gets each file that starts like a trace or a bundle's symbols, or is named like a trace,
+ * until it returns false. */
 typedef bool member_visitor(const char *name, guint number, GBytes *bytes, void *data);
 
 bool each_trace_in_archive(const char *path, member_visitor *visit, void *data, GError **error);

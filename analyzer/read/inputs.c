@@ -8,6 +8,7 @@
 
 #include "common/progress.h"
 #include "read/archives.h"
+#include "read/resolved.h"
 
 /* Up to this much, an archive's traces stay in memory, so that a history needs no second pass. */
 #define MOST_BYTES_KEPT (32 << 20)
@@ -37,6 +38,8 @@ static bool visit_member(const char *name, guint number, GBytes *bytes, void *da
 {
     struct walk *walk = data;
     g_autoptr(GError) error = NULL;
+    if (learn_resolved(bytes))
+        return true;
     struct trace *trace = trace_parse(bytes, STATE_ONLY, &error);
     if (trace) {
         bool keeps = walk->inputs->bytes_kept + g_bytes_get_size(bytes) <= MOST_BYTES_KEPT;
@@ -72,6 +75,8 @@ static void visit_file(struct walk *walk, const char *path, bool named_by_user)
         return;
     }
     bool is_foreign = error->code == TRACE_FOREIGN;
+    if (is_foreign && learn_resolved_from(path))
+        return;
     if (is_foreign && (named_by_user || has_archive_suffix(path)) && visit_archive(walk, path))
         return;
     if (named_by_user || !is_foreign || g_str_has_suffix(path, NW_TRACE_SUFFIX))

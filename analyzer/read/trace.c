@@ -302,3 +302,8 @@ void trace_free(struct trace *trace)
         g_array_unref(trace->sections[kind]);
     g_free(trace);
 }
+
+size_t known_entry_size(uint32_t kind)
+{
+    return kind < NW_SECTION_LIMIT ? kinds[kind].size : 0;
+}

@@ -29,4 +29,7 @@ struct trace *trace_read(const char *path, enum depth depth, GError **error);
 struct trace *trace_parse(GBytes *bytes, enum depth depth, GError **error);
 void trace_free(struct trace *trace);
 
+/* 0 for a kind of section that this release doesn't know. */
+size_t known_entry_size(uint32_t kind);
+
 #endif

@@ -170,6 +170,9 @@ static gboolean same_code(const void *a, const void *b)
 const GArray *places_of(const struct frame *frame)
 {
     static GHashTable *known;
+    const GArray *resolved = frame->module ? find_resolved(frame->module->build_id, frame->address) : NULL;
+    if (resolved)
+        return resolved;
     if (!known)
         known = g_hash_table_new(hash_frame, same_code);
     GArray *places = g_hash_table_lookup(known, frame);

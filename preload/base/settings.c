@@ -6,7 +6,6 @@
 #include "base/system.h"
 #include "ncclwatch/describe.h"
 
-#define MILLION UINT64_C(1000000)
 #define KIB UINT64_C(1024)
 #define DEFAULT_SIZE (4 * KIB * KIB)
 #define DEFAULT_LIMIT (KIB << 20)
@@ -19,30 +18,19 @@
 struct nw_settings nw_settings;
 static bool complaining;
 
-/* A word and what it stands for. Lists end with a null word. */
-struct choice {
-    const char *word;
-    uint64_t value;
-};
-
 struct value {
     char text[128];
 };
-
-static bool is_space(char c)
-{
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
 
 /* False where the variable is unset or blank. */
 static bool read_trimmed(const char *name, char *text, size_t size)
 {
     const char *raw = nw_environment(name);
-    while (raw && is_space(*raw))
+    while (raw && nw_is_space(*raw))
         raw++;
     nw_copy_text(text, size, raw);
     size_t length = strlen(text);
-    while (length && is_space(text[length - 1]))
+    while (length && nw_is_space(text[length - 1]))
         text[--length] = '\0';
     return length > 0;
 }
@@ -56,57 +44,9 @@ static bool read_folded(const char *name, struct value *value)
     return set;
 }
 
-static bool choose(const char *text, const struct choice *choices, uint64_t *value)
-{
-    for (; choices->word; choices++) {
-        if (strcmp(text, choices->word) == 0) {
-            *value = choices->value;
-            return true;
-        }
-    }
-    return false;
-}
-
-/* By hand, since strtod follows the job's locale. */
-static bool parse_quantity(const char *text, const struct choice *units, uint64_t *result)
-{
-    const char *start = text;
-    uint64_t whole = nw_parse_digits(&text);
-    uint64_t millionths = 0;
-    bool has_digits = text != start;
-    if (*text == '.') {
-        uint64_t place = MILLION;
-        for (text++; *text >= '0' && *text <= '9'; text++) {
-            place /= 10;
-            millionths += place * (uint64_t)(*text - '0');
-            has_digits = true;
-        }
-    }
-    while (is_space(*text))
-        text++;
-    uint64_t unit;
-    if (!has_digits || !choose(text, units, &unit) || whole >= INT64_MAX / unit)
-        return false;
-    *result = whole * unit + millionths * unit / MILLION;
-    return true;
-}
-
-bool nw_parse_duration(const char *text, uint64_t *ns)
-{
-    static const struct choice none[] = {{"off", 0}, {0}};
-    static const struct choice units[] = {{"", NW_SECOND},
-                                          {"s", NW_SECOND},
-                                          {"ms", NW_MILLISECOND},
-                                          {"m", 60 * NW_SECOND},
-                                          {"min", 60 * NW_SECOND},
-                                          {"h", 3600 * NW_SECOND},
-                                          {0}};
-    return choose(text, none, ns) || parse_quantity(text, units, ns);
-}
-
 static bool parse_bytes(const char *text, uint64_t *bytes)
 {
-    static const struct choice units[] = {{"", 1},
+    static const struct nw_choice units[] = {{"", 1},
                                           {"k", KIB},
                                           {"kb", KIB},
                                           {"kib", KIB},
@@ -117,7 +57,7 @@ static bool parse_bytes(const char *text, uint64_t *bytes)
                                           {"gb", KIB << 20},
                                           {"gib", KIB << 20},
                                           {0}};
-    return parse_quantity(text, units, bytes);
+    return nw_parse_quantity(text, units, bytes);
 }
 
 static bool parse_limit(const char *text, uint64_t *bytes)
@@ -150,30 +90,30 @@ bool nw_parse_size(const char *text, uint64_t *bytes)
 
 static bool parse_action(const char *text, uint64_t *action)
 {
-    static const struct choice actions[] = {
+    static const struct nw_choice actions[] = {
         {"warn", NW_ACTION_WARN}, {"exit", NW_ACTION_EXIT}, {"abort", NW_ACTION_ABORT}, {0}};
-    return choose(text, actions, action);
+    return nw_choose(text, actions, action);
 }
 
 static bool parse_timing(const char *text, uint64_t *mode)
 {
-    static const struct choice modes[] = {
+    static const struct nw_choice modes[] = {
         {"sampled", NW_TIMING_SAMPLED}, {"all", NW_TIMING_ALL}, {"off", NW_TIMING_OFF}, {0}};
-    return choose(text, modes, mode);
+    return nw_choose(text, modes, mode);
 }
 
 static bool parse_switch(const char *text, uint64_t *on)
 {
-    static const struct choice words[] = {{"1", 1},  {"true", 1}, {"yes", 1},
+    static const struct nw_choice words[] = {{"1", 1},  {"true", 1}, {"yes", 1},
                                           {"on", 1}, {"0", 0},    {"false", 0},
                                           {"no", 0}, {"off", 0},  {0}};
-    return choose(text, words, on);
+    return nw_choose(text, words, on);
 }
 
 static bool parse_scope(const char *text, uint64_t *all)
 {
-    static const struct choice scopes[] = {{"job", 0}, {"all", 1}, {0}};
-    return choose(text, scopes, all);
+    static const struct nw_choice scopes[] = {{"job", 0}, {"all", 1}, {0}};
+    return nw_choose(text, scopes, all);
 }
 
 static uint64_t setting(const char *name, bool (*parse)(const char *, uint64_t *),

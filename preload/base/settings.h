@@ -6,6 +6,8 @@
 
 #include <limits.h>
 
+#include "ncclwatch/quantities.h"
+
 enum nw_deadline_action {
     NW_ACTION_WARN,
     NW_ACTION_EXIT,
@@ -41,8 +43,7 @@ bool nw_settings_live_directory(char path[PATH_MAX]);
 
 const char *nw_deadline_variable(enum nw_deadline deadline);
 
-/* Both take text that is trimmed and in lower case. */
-bool nw_parse_duration(const char *text, uint64_t *ns);
+/* Takes text that is trimmed and in lower case. */
 bool nw_parse_size(const char *text, uint64_t *bytes);
 
 #endif

@@ -213,14 +213,6 @@ void nw_copy_text(char *to, size_t size, const char *from)
     to[length] = '\0';
 }
 
-uint64_t nw_parse_digits(const char **text)
-{
-    uint64_t value = 0;
-    for (; **text >= '0' && **text <= '9'; ++*text)
-        value = value > (UINT64_MAX - 9) / 10 ? UINT64_MAX : value * 10 + (uint64_t)(**text - '0');
-    return value;
-}
-
 NW_COLD bool nw_grow(void *array, size_t count, size_t *room, size_t item_size)
 {
     if (count < *room)

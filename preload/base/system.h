@@ -4,6 +4,8 @@
 
 #include "base/base.h"
 
+#include "ncclwatch/quantities.h"
+
 /* Writes "ncclwatch: ...\n" on stderr, as one line whatever the arguments hold. May block. */
 void nw_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void nw_write_stderr(const char *text, size_t length);
@@ -58,9 +60,6 @@ void nw_make_printable(char *text);
 
 /* Cuts the text to fit. */
 void nw_copy_text(char *to, size_t size, const char *from);
-
-/* Reads digits and moves *text past them. Saturates. */
-uint64_t nw_parse_digits(const char **text);
 
 /* Makes room for one more item in the malloc'ed array whose pointer is at `array`. */
 bool nw_grow(void *array, size_t count, size_t *room, size_t item_size);

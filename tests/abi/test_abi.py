@@ -95,6 +95,6 @@ def test_shim_needs_only_glibc_2_28():
 def test_install_puts_the_shim_and_the_report_in_place_and_no_simulator(tmp_path):
     output_of("make", "-s", "-C", ROOT, "install", f"DESTDIR={tmp_path}", "PREFIX=/usr")
     installed = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    programs = {path for path in installed if "/doc/" not in path}
+    programs = {path for path in installed if "/share/" not in path}
     assert programs == {"usr/bin/ncclwatch", "usr/bin/ncclwatch-report", "usr/lib/libncclwatch.so"}
     assert output_of(tmp_path / "usr/bin/ncclwatch-report", "--version").startswith("ncclwatch")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from runner import BUILD, ROOT, Report
+from runner import BUILD, ROOT, Report, run_report
 
 SCRIPT = ["init", "allreduce", "capture", "allreduce", "endcapture", "replay", "print", "destroy"]
 
@@ -18,7 +18,7 @@ def make(build, *arguments):
 
 
 def test_shim_built_here_runs_on_glibc_2_28(steps):
-    sysroot = next(BUILD.glob("sysroot/*/sysroot"), None) or pytest.skip("no micromamba")
+    sysroot = next(BUILD.glob("dist-env/*/sysroot"), None) or pytest.skip("no micromamba")
     old = BUILD / "old-glibc"
     flags = f"-O2 --sysroot={sysroot} -B{sysroot}/usr/lib64 -L{sysroot}/usr/lib64 -L{sysroot}/lib64"
     compilers = subprocess.check_output(["cc", "-print-file-name=include"], text=True).strip()
@@ -92,3 +92,9 @@ def test_real_nccl_inside_another_library_is_noticed(launch, tmp_path):
     code = f"import ctypes; ctypes.CDLL('{library}').pncclGetUniqueId(bytes(128))"
     report = launch([[sys.executable, "-c", code]], env={"LD_LIBRARY_PATH": None}).finish().report()
     assert "calls were not visible" in report.first_screen
+
+
+def test_nccl4py_still_loads_nccl(launch):
+    code = "import nccl.core; nccl.core.get_unique_id()"
+    job = launch([[sys.executable, "-c", code]], env={"LD_LIBRARY_PATH": None}).finish()
+    assert "ncclGetUniqueId" in run_report("--events", job.traces).stdout

@@ -1,0 +1,75 @@
+"""The recipes for Open MPI, Ray and Slurm, on the real things."""
+
+import os
+import sys
+
+import pytest
+from recipes import ENV, EXAMPLES, NEVER_ARRIVES, assert_blames_last_rank, keep_apart
+from runner import Report
+
+# Whatever a daemon has started ends with the namespace.
+CONTAINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+def test_open_mpi(launch, two_hosts, tmp_path):
+    here, there = keep_apart(two_hosts)
+    in_place_of_ssh = tmp_path / "remote"
+    in_place_of_ssh.write_text(f'#!/bin/sh\nshift\nexec {" ".join(there.enter())} sh -c "$*"\n')
+    in_place_of_ssh.chmod(0o755)
+    env = {**ENV, "OMPI_MCA_plm_rsh_agent": in_place_of_ssh, "OMPI_MCA_hwloc_base_binding_policy": "none"}
+    env.update(OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+    options = ["-x", "MASTER_ADDR=node-a", "-x", "MASTER_PORT=29500", sys.executable, NEVER_ARRIVES]
+    command = [EXAMPLES / "mpi/run.sh", "node-a:2,node-b:2", *options]
+    job = launch([command], env=env, shim=False, hosts=[here])
+    assert job.wait() == [124]
+    assert "missing-at-init" in job.stdout(0)
+    report = Report(job.folder / "node-a.tar.gz", job.folder / "node-b.tar.gz")
+    assert_blames_last_rank(report, 3, "node-b")
+    assert "rank 3: in wait_for_data" in report.where
+
+
+@pytest.mark.parametrize("route", ["start", "runtime-env"])
+def test_ray(launch, two_hosts, route):
+    start = EXAMPLES / "ray/start.sh" if route == "start" else "ray start"
+    start = f"{start} --num-cpus=1 --object-store-memory=100000000 --node-ip-address"
+    head = f"""
+        {start} 10.77.0.1 --head --disable-usage-stats --include-dashboard=false
+        touch head; until [ -e joined ]; do sleep 1; done
+        python {EXAMPLES}/ray/job.py --{route} &
+        until [ -e /mnt/traces/.stall-request ]; do sleep 1; done
+        python {EXAMPLES}/ray/gather.py || echo "status $?"
+    """
+    worker = f"until [ -e head ]; do sleep 1; done; {start} 10.77.0.2 --address=10.77.0.1:6379"
+    scripts = [head, f"{worker}; touch joined; sleep 999"]
+    env = {**ENV, "RAY_TMPDIR": "/mnt", "RAY_USAGE_STATS_ENABLED": 0}
+    commands = [[*CONTAINED, "sh", "-ec", script] for script in scripts]
+    job = launch(commands, env=env, shim=False, hosts=keep_apart(two_hosts))
+    job.patience = 240
+    assert job.wait([0]) == [0]
+    assert job.stdout(0).endswith("status 1\n")
+    report = Report(job.folder / "10.77.0.1.tar.gz", job.folder / "10.77.0.2.tar.gz")
+    assert_blames_last_rank(report, 1, "node-b")
+    assert "rank 1: in train (job.py:" in report.where
+    assert report.json["world"]["others"] == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Slurm's daemons need root")
+def test_slurm(launch, cluster, tmp_path):
+    hosts = keep_apart([cluster.add_host("node-a").plug_in(1)])
+    settings = f"""
+        ClusterName=test SlurmctldHost=node-a SlurmUser=root AuthType=auth/none CredType=cred/none
+        StateSaveLocation=/mnt SlurmdSpoolDir=/mnt SlurmctldPidFile=/mnt/a SlurmdPidFile=/mnt/b
+        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true
+    """.split()
+    nodes = ["NodeName=node-a CPUs=1", "PartitionName=all Nodes=ALL Default=YES State=UP\n"]
+    (tmp_path / "slurm.conf").write_text("\n".join([*settings, *nodes]))
+    script = f"""
+        slurmctld -D & slurmd -D &
+        until sinfo -h | grep -q idle; do sleep 1; done
+        sbatch --wait {EXAMPLES}/slurm/job.sbatch {NEVER_ARRIVES}
+    """
+    env = {**ENV, "SLURM_CONF": tmp_path / "slurm.conf", "RANKS_PER_NODE": 3}
+    job = launch([[*CONTAINED, "sh", "-c", script]], env=env, shim=False, hosts=hosts)
+    assert job.wait() == [124]
+    assert "missing-at-init" in (job.folder / "slurm-1.out").read_text()
+    assert_blames_last_rank(Report(job.folder / "ncclwatch-1.tar.gz"), 2, "node-a")

@@ -27,7 +27,8 @@ static void print_usage(FILE *to)
           "Examples:\n"
           "  ncclwatch run --timeout 60 -- torchrun --nproc-per-node 8 train.py\n"
           "  LD_PRELOAD=$(ncclwatch --lib) python -m server\n"
-          "  ncclwatch report traces/\n", to);
+          "  ncclwatch report traces/\n",
+          to);
 }
 
 int main(int argc, char **argv)

@@ -1,6 +1,6 @@
 """A job to try the recipes with. It needs no GPU: the last rank never gets to the first barrier.
 
-    ncclwatch run --timeout 10 -- torchrun --nproc-per-node 3 never_arrives.py
+ncclwatch run --timeout 10 -- torchrun --nproc-per-node 3 never_arrives.py
 """
 
 import os

@@ -47,9 +47,7 @@ class TraceFile:
     def packed(self, padding=0):
         """Only the entries in use, each made longer, past today's fields, with `padding`."""
         result = bytearray(self.data[:2048])
-        for place, kind, size, offset, capacity, used in sorted(
-            self.sections(), key=lambda s: s[3]
-        ):
+        for place, _, size, offset, capacity, used in sorted(self.sections(), key=lambda s: s[3]):
             extra = bytes(512) + b"\xa5" * padding if padding and size > 1 else b""
             struct.pack_into("=IQ", result, place + 4, size + len(extra), len(result))
             for start in range(offset, offset + min(used, capacity) * size, size):

@@ -37,7 +37,8 @@ static const char *learn_host(struct aliases *aliases, const char *name)
         char *alias = g_strdup_printf("host-%u", ++aliases->host_count);
         char *first_label = g_strndup(folded, strcspn(folded, "."));
         g_hash_table_insert(aliases->hosts, g_strdup(folded), alias);
-        if (!g_hash_table_contains(aliases->hosts, first_label) && strcmp(first_label, "localhost") != 0)
+        if (!g_hash_table_contains(aliases->hosts, first_label) &&
+            strcmp(first_label, "localhost") != 0)
             g_hash_table_insert(aliases->hosts, first_label, g_strdup(alias));
         else
             g_free(first_label);
@@ -55,8 +56,9 @@ struct aliases *aliases_new(const GPtrArray *processes)
         "|(?<![\\w:])(?<six>[[:xdigit:]]{0,4}(:[[:xdigit:]]{0,4}){2,7})(?![\\w:]|\\.\\d)"
         "|(?<word>[[:alnum:]][\\w.-]*)(?=(?<port><\\d+>)?)",
         G_REGEX_RAW, 0, NULL);
-    aliases->code = g_regex_new("\\.(py|pyx|c|cc|cpp|cu|h|hpp|cuh|S|rs|conf|so[.\\d]*)$|/python[\\d.]*$",
-                                G_REGEX_RAW, 0, NULL);
+    aliases->code =
+        g_regex_new("\\.(py|pyx|c|cc|cpp|cu|h|hpp|cuh|S|rs|conf|so[.\\d]*)$|/python[\\d.]*$",
+                    G_REGEX_RAW, 0, NULL);
     EACH (struct process, process, processes)
         learn_host(aliases, process->info.host);
     EACH (struct process, process, processes) {
@@ -154,10 +156,10 @@ static void add_word(struct aliases *aliases, const char *word, GString *out)
 
 static bool is_the_systems(const char *path)
 {
-    static const char *const folders[] = {
-        "/dev/",      "/etc/",         "/lib/",           "/lib64/",         "/proc/",
-        "/sys/class", "/usr/bin/",     "/usr/include/",   "/usr/lib",        "/usr/local/bin/",
-        "/usr/local/lib", "/usr/local/cuda"};
+    static const char *const folders[] = {"/dev/",           "/etc/",          "/lib/",
+                                          "/lib64/",         "/proc/",         "/sys/class",
+                                          "/usr/bin/",       "/usr/include/",  "/usr/lib",
+                                          "/usr/local/bin/", "/usr/local/lib", "/usr/local/cuda"};
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
         if (g_str_has_prefix(path, folders[i]))
             return true;
@@ -173,7 +175,8 @@ static void add_path(struct aliases *aliases, const char *path, GString *out)
     for (size_t i = 0; !kept && i < G_N_ELEMENTS(marks); i++)
         kept = strstr(path, marks[i]);
     if (!kept)
-        kept = g_regex_match(aliases->code, path, 0, NULL) ? strrchr(path, '/') : strchr(path, '\0');
+        kept =
+            g_regex_match(aliases->code, path, 0, NULL) ? strrchr(path, '/') : strchr(path, '\0');
     g_autofree char *hidden = g_strndup(path, (gsize)(kept - path));
     if (hidden[0] && !g_hash_table_contains(aliases->paths, hidden))
         g_hash_table_insert(aliases->paths, g_strdup(hidden),
@@ -203,7 +206,8 @@ static char *disguise_anew(struct aliases *aliases, const char *text)
     const char *host = g_hash_table_lookup(aliases->hosts, folded);
     if (host)
         return g_strdup(host);
-    if (text[0] == '/' || (strchr(text, '/') && !strchr(text, ' ') && g_regex_match(aliases->code, text, 0, NULL))) {
+    if (text[0] == '/' ||
+        (strchr(text, '/') && !strchr(text, ' ') && g_regex_match(aliases->code, text, 0, NULL))) {
         GString *out = g_string_new("");
         add_path(aliases, text, out);
         return g_string_free(out, false);

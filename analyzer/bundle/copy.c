@@ -61,7 +61,8 @@ static void add_string(GByteArray *out, const char *text)
 static void add_fact(GByteArray *out, const char *key, const char *value, struct aliases *aliases)
 {
     /* Nothing but equality matters in this one, which is often a machine's name. */
-    g_autofree char *as_path = strcmp(key, "env.NCCL_HOSTID") == 0 ? g_strconcat("/ ", value, NULL) : NULL;
+    g_autofree char *as_path =
+        strcmp(key, "env.NCCL_HOSTID") == 0 ? g_strconcat("/ ", value, NULL) : NULL;
     g_autofree char *disguised = aliases ? disguise_text(aliases, as_path ? as_path : value) : NULL;
     add_string(out, key);
     add_string(out, disguised ? disguised : value);
@@ -80,7 +81,7 @@ static void add_record(GByteArray *out, struct nw_record head, const char *conte
 {
     g_autofree char *text = head.kind == NW_RECORD_TEXT ? g_strndup(content, head.size) : NULL;
     g_autofree char *disguised = text ? disguise_text(aliases, text) : NULL;
-    size_t length = disguised                        ? MIN(strlen(disguised), UINT16_MAX - 8)
+    size_t length = disguised                         ? MIN(strlen(disguised), UINT16_MAX - 8)
                     : head.kind > NW_RECORD_NEIGHBOUR ? 0
                                                       : head.size;
     head.size = (uint16_t)(disguised ? (length + 4) & ~(size_t)3 : length);
@@ -139,7 +140,8 @@ static void add_section(GByteArray *out, struct nw_section *section, const struc
 
 static int by_offset(const void *a, const void *b)
 {
-    return ORDER((*(struct nw_section *const *)a)->offset, (*(struct nw_section *const *)b)->offset);
+    return ORDER((*(struct nw_section *const *)a)->offset,
+                 (*(struct nw_section *const *)b)->offset);
 }
 
 /* Sections keep their order, so that a trace that was cut short still ends where it did. */

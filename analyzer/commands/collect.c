@@ -53,7 +53,8 @@ static void add_file(struct bundle *bundle, const char *name, const void *conten
     archive_entry_set_mode(entry, AE_IFREG | 0600);
     archive_entry_set_size(entry, (la_int64_t)size);
     archive_entry_set_mtime(entry, time(NULL), 0);
-    bundle->failed = bundle->failed || archive_write_header(bundle->archive, entry) < ARCHIVE_WARN ||
+    bundle->failed = bundle->failed ||
+                     archive_write_header(bundle->archive, entry) < ARCHIVE_WARN ||
                      archive_write_data(bundle->archive, content, size) != (la_ssize_t)size;
     archive_entry_free(entry);
 }
@@ -64,7 +65,10 @@ static void add_place(struct bundle *bundle, const char *key, const struct place
         bundle->aliases && place->file ? disguise_text(bundle->aliases, place->file) : NULL;
     g_string_append_printf(bundle->symbols, "%s\t%s\t%s\t%u\n", key,
                            place->function ? place->function : "",
-                           file ? file : place->file ? place->file : "", place->line);
+                           file          ? file
+                           : place->file ? place->file
+                                         : "",
+                           place->line);
 }
 
 static void add_frames(struct bundle *bundle, const struct frame *frame)
@@ -75,7 +79,8 @@ static void add_frames(struct bundle *bundle, const struct frame *frame)
         const GArray *places = places_of(frame);
         const struct place *first = &g_array_index(places, struct place, 0);
         struct nw_words key = words("%s\t%" PRIx64, frame->module->build_id, frame->address);
-        if ((first->function || first->file) && g_hash_table_add(bundle->addresses, g_strdup(key.text)))
+        if ((first->function || first->file) &&
+            g_hash_table_add(bundle->addresses, g_strdup(key.text)))
             EACH_ENTRY (const struct place, place, places)
                 add_place(bundle, key.text, place);
     }
@@ -97,14 +102,16 @@ static void add_symbols(struct bundle *bundle, GBytes *bytes)
 static void add_trace(const struct process *process, GBytes *bytes, void *data)
 {
     struct bundle *bundle = data;
-    g_autoptr(GByteArray) copy = bundle->failed ? NULL : copy_for_bundle(process, bytes, bundle->aliases);
+    g_autoptr(GByteArray) copy =
+        bundle->failed ? NULL : copy_for_bundle(process, bytes, bundle->aliases);
     if (!copy)
         return;
     g_autofree char *host = bundle->aliases ? disguise_text(bundle->aliases, process->info.host)
                                             : g_strdup(process->info.host);
     g_strcanon(host, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-", '_');
     add_symbols(bundle, bytes);
-    add_file(bundle, words("%s-%u-%u" NW_TRACE_SUFFIX, host, process->info.pid, ++bundle->count).text,
+    add_file(bundle,
+             words("%s-%u-%u" NW_TRACE_SUFFIX, host, process->info.pid, ++bundle->count).text,
              copy->data, copy->len);
     show_progress("writing traces: %u", bundle->count);
 }
@@ -115,7 +122,8 @@ static guint write_bundle(int fd, const GPtrArray *processes, struct aliases *al
     g_autoptr(GString) symbols = g_string_new(SYMBOLS_HEADING);
     g_autoptr(GHashTable) frames = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) addresses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct bundle bundle = {archive_write_new(), aliases, "", symbols, frames, .addresses = addresses};
+    struct bundle bundle = {archive_write_new(),   aliases, "", symbols, frames,
+                            .addresses = addresses};
     g_snprintf(bundle.folder, sizeof bundle.folder, "ncclwatch-%08x", g_random_int());
     archive_write_set_format_pax_restricted(bundle.archive);
     archive_write_add_filter_gzip(bundle.archive);

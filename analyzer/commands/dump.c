@@ -53,7 +53,8 @@ static int dump(const char *folder, bool whole)
     EACH (struct process, process, model->processes)
         if (can_answer(process))
             poll_us = MAX(poll_us, (gint64)(process->copy_interval_ns / NW_POLLS_A_COPY / 1000));
-    struct model *answers = token ? await_snapshots(folder, model->processes, token, PATIENCE_US + poll_us) : NULL;
+    struct model *answers =
+        token ? await_snapshots(folder, model->processes, token, PATIENCE_US + poll_us) : NULL;
     model_free(model);
     model = answers;
     if (poll_us < 0)

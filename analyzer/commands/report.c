@@ -106,13 +106,17 @@ static void settle_options(struct options *options)
 
 static struct options parse_options(int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"format", required_argument, NULL, 'f'}, {"output", required_argument, NULL, 'o'},
-        {"stacks", no_argument, NULL, 's'},       {"list", no_argument, NULL, 'l'},
-        {"world", required_argument, NULL, 'w'},  {"timings", no_argument, NULL, 't'},
-        {"events", no_argument, NULL, 'e'},       {"rank", required_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},         {"version", no_argument, NULL, 'V'},
-        {0}};
+    static const struct option known[] = {{"format", required_argument, NULL, 'f'},
+                                          {"output", required_argument, NULL, 'o'},
+                                          {"stacks", no_argument, NULL, 's'},
+                                          {"list", no_argument, NULL, 'l'},
+                                          {"world", required_argument, NULL, 'w'},
+                                          {"timings", no_argument, NULL, 't'},
+                                          {"events", no_argument, NULL, 'e'},
+                                          {"rank", required_argument, NULL, 'r'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {0}};
     struct options options = {.format = &formats[0]};
     for (int option; (option = getopt_long(argc, argv, "f:o:lw:ster:hV", known, NULL)) != -1;) {
         options.lists |= option == 'l';
@@ -206,8 +210,8 @@ static enum status report_on(const struct model *model, const GPtrArray *skipped
     if (skipped->len)
         say(report->gaps, "%u unreadable %s skipped, first %s", skipped->len,
             skipped->len == 1 ? "file was" : "files were", (const char *)skipped->pdata[0]);
-    if (!(options->format->stream ? stream(report->world, options)
-                                  : render(reports, report, options)))
+    if (!(options->format->render ? render(reports, report, options)
+                                  : stream(report->world, options)))
         return STATUS_USAGE;
     return options->lists || report->verdict <= VERDICT_WAITING ? STATUS_OK
            : report->verdict == VERDICT_INCONCLUSIVE            ? STATUS_INCONCLUSIVE

@@ -59,7 +59,8 @@ GPtrArray *find_silent(const GPtrArray *processes, uint64_t token)
     return silent;
 }
 
-struct model *await_snapshots(const char *folder, const GPtrArray *asked, uint64_t token, gint64 patience_us)
+struct model *await_snapshots(const char *folder, const GPtrArray *asked, uint64_t token,
+                              gint64 patience_us)
 {
     g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
     EACH (struct process, process, asked)

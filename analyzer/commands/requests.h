@@ -14,6 +14,7 @@ GPtrArray *find_silent(const GPtrArray *processes, uint64_t token);
 uint64_t request_snapshots(const GPtrArray *processes);
 
 /* Reads the folder until those that were asked have answered, or the time has passed. */
-struct model *await_snapshots(const char *folder, const GPtrArray *asked, uint64_t token, gint64 patience_us);
+struct model *await_snapshots(const char *folder, const GPtrArray *asked, uint64_t token,
+                              gint64 patience_us);
 
 #endif

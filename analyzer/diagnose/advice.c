@@ -66,21 +66,21 @@ void advise_shm_size(struct finding *finding, const struct process *process, uin
 
 void advise_on_leftovers(struct finding *finding)
 {
-        say(finding->fix,
-            "See what is there with `ls -lt /dev/shm`, and remove the files of jobs that "
-            "have ended. `fuser -v /dev/shm/*` shows which are in use.");
+    say(finding->fix, "See what is there with `ls -lt /dev/shm`, and remove the files of jobs that "
+                      "have ended. `fuser -v /dev/shm/*` shows which are in use.");
 }
 
 void advise_writable_shm(struct finding *finding)
 {
-        say(finding->fix, "Mount a writable tmpfs there: `mount -o remount,rw /dev/shm` and `chmod "
-                          "1777 /dev/shm`");
+    say(finding->fix, "Mount a writable tmpfs there: `mount -o remount,rw /dev/shm` and `chmod "
+                      "1777 /dev/shm`");
 }
 
 void advise_limit(struct finding *finding, const struct process *process, enum limit limit)
 {
     static const char *const limits[][3] = {[LIMIT_FILES] = {"n", "nofile", "65536"},
-        [LIMIT_THREADS] = {"u", "nproc", "unlimited"}, [LIMIT_LOCKED_MEMORY] = {"l", "memlock", "unlimited"}};
+                                            [LIMIT_THREADS] = {"u", "nproc", "unlimited"},
+                                            [LIMIT_LOCKED_MEMORY] = {"l", "memlock", "unlimited"}};
     const char *name = limits[limit][1];
     const char *value = limits[limit][2];
     const char *seen = process_fact(process, words("limit.%s", name).text);
@@ -89,7 +89,8 @@ void advise_limit(struct finding *finding, const struct process *process, enum l
     if (process_uses(process, "docker"))
         say(finding->fix, "Start the container with `--ulimit %s=%s`.", name,
             strcmp(value, "unlimited") ? value : "-1");
-    say(finding->fix, "Run `ulimit -%s %s` in the shell that starts the ranks%s.", limits[limit][0], value,
+    say(finding->fix, "Run `ulimit -%s %s` in the shell that starts the ranks%s.", limits[limit][0],
+        value,
         process_uses(process, "slurm") ? ", and pass it on with `srun --propagate`"
         : process_uses(process, "ray") ? ", before `ray start`"
                                        : "");
@@ -108,12 +109,14 @@ void advise_newer_nccl(struct finding *finding, unsigned version)
 
 void advise_on_nccl_packages(struct finding *finding)
 {
-    say(finding->fix, "With pip, two nvidia-nccl packages overwrite each other: see `pip list | grep "
+    say(finding->fix,
+        "With pip, two nvidia-nccl packages overwrite each other: see `pip list | grep "
         "nccl`, uninstall all, and reinstall the one that the framework needs.");
 }
 
 void advise_on_peer_access(struct finding *finding)
 {
-    say(finding->fix, "Run it once with NCCL_P2P_DISABLE=1. If that cures a hang, have PCIe ACS and "
-                      "the IOMMU corrected on the host.");
+    say(finding->fix,
+        "Run it once with NCCL_P2P_DISABLE=1. If that cures a hang, have PCIe ACS and "
+        "the IOMMU corrected on the host.");
 }

@@ -1,4 +1,5 @@
-/* Advice that the rules and `ncclwatch doctor` both give, in the words of the process's platform. */
+/* Advice that the rules and `ncclwatch doctor` both give, in the words of the process's platform.
+ */
 #ifndef DIAGNOSE_ADVICE_H
 #define DIAGNOSE_ADVICE_H
 

@@ -56,7 +56,8 @@ static const struct {
 } kinds[] = {
     {has_gap, NW_GAP_UNKNOWN_COMM, true,
      "calls on a communicator that the shim did not see made, or had no room for"},
-    {hides_nccl, 0, true, "NCCL's calls were not visible: it is linked statically, or loaded with RTLD_DEEPBIND"},
+    {hides_nccl, 0, true,
+     "NCCL's calls were not visible: it is linked statically, or loaded with RTLD_DEEPBIND"},
     {has_gap, NW_GAP_NO_WATCHDOG, true, "no watchdog, so no deadlines and no completions"},
     {has_gap, NW_GAP_EXTRA_COPY, true, "more than four copies of NCCL; the rest were not watched"},
     {has_gap, NW_GAP_OUT_OF_MEMORY, true, "the shim ran out of memory and missed calls"},

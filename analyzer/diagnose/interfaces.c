@@ -36,8 +36,7 @@ bool matches_none(const struct process *process, enum nw_origin origin)
     return true;
 }
 
-void describe_filter(struct finding *finding, const struct process *process,
-                            enum nw_origin origin)
+void describe_filter(struct finding *finding, const struct process *process, enum nw_origin origin)
 {
     const struct process *peer = process;
     EACH (struct process, other, process->world->processes)

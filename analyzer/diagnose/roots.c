@@ -85,8 +85,8 @@ static void trace_chain(struct finding *finding, struct node *root)
     }
     const struct rank *waiter =
         furthest ? ((struct member *)furthest->meeting->waiters->pdata[0])->rank : NULL;
-    for (struct node *node = furthest, *next; (next = g_hash_table_lookup(towards_root, node));
-         node = next) {
+    for (struct node *node = furthest, *next;
+         node && (next = g_hash_table_lookup(towards_root, node)); node = next) {
         if (node->kind == NODE_MEETING)
             add_link(finding, waiter, node->meeting, next->rank);
         waiter = next->rank ? next->rank : waiter;

@@ -105,7 +105,8 @@ void finish_report(struct report *chosen, const GPtrArray *reports)
         chosen->timings = measure_timings(chosen->world);
     if (chosen->verdict == VERDICT_HEALTHY)
         note_stragglers(chosen);
-    if (chosen->verdict != VERDICT_HEALTHY || chosen->shows.all_stacks || chosen->shows.stacks_anyway)
+    if (chosen->verdict != VERDICT_HEALTHY || chosen->shows.all_stacks ||
+        chosen->shows.stacks_anyway)
         gather_stacks(chosen, chosen->as_of);
     /* Someone who has fixed the job and run it again must not take this for the new run. */
     if (latest && latest != chosen && !chosen->world->live)

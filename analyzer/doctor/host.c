@@ -42,27 +42,30 @@ void check_host_name(struct exam *exam)
     const struct process *probe = exam->probe;
     const struct endpoint *lookup = NULL;
     EACH_ENTRY (const struct endpoint, each, probe->endpoints)
-        if (each->entry.kind == NW_ENDPOINT_LOOKUP && strcmp(each->entry.name, probe->info.host) == 0)
+        if (each->entry.kind == NW_ENDPOINT_LOOKUP &&
+            strcmp(each->entry.name, probe->info.host) == 0)
             lookup = each;
     struct interface interface;
     struct nw_words ip = lookup ? nw_describe_ip(&lookup->entry.address) : words("itself");
     bool resolves = !lookup || lookup->entry.successes;
-    bool is_sound = !lookup || (resolves && find_interface(probe, &lookup->entry.address, &interface));
-    struct finding *finding =
-        add_check(exam, is_sound ? GRADE_OK : GRADE_WARN, "the host name \"%s\" %s",
-                  probe->info.host, resolves ? words("resolves to %s", ip.text).text : "does not resolve");
+    bool is_sound =
+        !lookup || (resolves && find_interface(probe, &lookup->entry.address, &interface));
+    struct finding *finding = add_check(
+        exam, is_sound ? GRADE_OK : GRADE_WARN, "the host name \"%s\" %s", probe->info.host,
+        resolves ? words("resolves to %s", ip.text).text : "does not resolve");
     if (is_sound)
         return;
     say(finding->evidence, "%s. One host may not mind; a job on several then fails with %s.",
-        !resolves                            ? "gloo then takes loopback"
-        : is_loopback(&lookup->entry.address) ? "Ranks give that out, and other hosts can't reach it"
-                                              : "That is not an address of this host",
+        !resolves ? "gloo then takes loopback"
+        : is_loopback(&lookup->entry.address)
+            ? "Ranks give that out, and other hosts can't reach it"
+            : "That is not an address of this host",
         cause_name(!resolves || is_loopback(&lookup->entry.address) ? CAUSE_LOOPBACK_ADDRESS
                                                                     : CAUSE_UNREACHABLE_ADDRESS));
     if (!interface_facing(probe, probe, &interface))
         return;
-    say(finding->fix, "Correct /etc/hosts, so that the name is %s. Or:",
-        nw_describe_ip(&interface.address).text);
+    say(finding->fix,
+        "Correct /etc/hosts, so that the name is %s. Or:", nw_describe_ip(&interface.address).text);
     advise_master_address(finding, probe, probe);
     advise_interface(finding, probe, NW_ORIGIN_GLOO, interface.name);
 }
@@ -95,10 +98,9 @@ void check_interfaces(struct exam *exam)
         bool is_ignored = process_fact(probe, "conf-ignored.NCCL_SOCKET_IFNAME") &&
                           !process_setting(probe, "NCCL_SOCKET_IFNAME");
         bool is_doubtful = is_local_only(chosen.name) && !is_local_only(better.name);
-        struct finding *finding =
-            add_check(exam, is_doubtful || is_ignored ? GRADE_WARN : GRADE_OK,
-                      "NCCL would meet its peers on %s, at %s", chosen.name,
-                      nw_describe_ip(&chosen.address).text);
+        struct finding *finding = add_check(exam, is_doubtful || is_ignored ? GRADE_WARN : GRADE_OK,
+                                            "NCCL would meet its peers on %s, at %s", chosen.name,
+                                            nw_describe_ip(&chosen.address).text);
         if (is_doubtful)
             say(finding->evidence, "By its name, other hosts can't reach that one");
         if (is_doubtful || is_ignored)

@@ -13,8 +13,9 @@ static void check_library(struct exam *exam, char *const *fields)
     unsigned version = (unsigned)g_ascii_strtoull(fields[2], NULL, 10);
     unsigned built_for = (unsigned)g_ascii_strtoull(fields[3], NULL, 10);
     bool is_older = is_older_release(version, built_for);
-    struct finding *finding = add_check(exam, is_older ? GRADE_FAIL : GRADE_OK, "%s loads NCCL %s, from %s",
-                                        fields[0], name_version(version).text, fields[1]);
+    struct finding *finding =
+        add_check(exam, is_older ? GRADE_FAIL : GRADE_OK, "%s loads NCCL %s, from %s", fields[0],
+                  name_version(version).text, fields[1]);
     if (is_older) {
         say(finding->evidence, "It was built for %s", name_version(built_for).text);
         advise_newer_nccl(finding, built_for);
@@ -34,7 +35,9 @@ static void check_line(struct exam *exam, const char *line, GPtrArray *packages)
     else if (strcmp(fields[1], "package") == 0)
         g_ptr_array_add(packages, g_strdup(fields[2]));
     else if (strcmp(fields[1], "static") == 0)
-        say(add_check(exam, GRADE_WARN, "%s has NCCL linked in, where the shim can't see its calls", fields[2])->fix,
+        say(add_check(exam, GRADE_WARN, "%s has NCCL linked in, where the shim can't see its calls",
+                      fields[2])
+                ->fix,
             "Use its wheel from PyPI, or build it with `USE_SYSTEM_NCCL=1`.");
     else
         say(add_check(exam, GRADE_FAIL, "loading NCCL failed: %s", fields[2])->fix,

@@ -1,4 +1,5 @@
-/* The IOMMU and ACS, which send peer-to-peer traffic between GPUs the long way round, or stop it. */
+/* The IOMMU and ACS, which send peer-to-peer traffic between GPUs the long way round, or stop it.
+ */
 #include <stdlib.h>
 
 #include "diagnose/advice.h"
@@ -75,7 +76,8 @@ void check_pcie(struct exam *exam)
             survey.gpus, survey.translated,
             survey.acs_unreadable ? "a number that only root can read"
                                   : words("%u", survey.redirected).text);
-        say(finding->evidence, "On bare metal that can cause a %s. In a virtual machine ACS must stay on.",
+        say(finding->evidence,
+            "On bare metal that can cause a %s. In a virtual machine ACS must stay on.",
             cause_name(CAUSE_TRANSPORT_STALL));
         advise_on_peer_access(finding);
     } else {

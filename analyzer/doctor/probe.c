@@ -34,7 +34,8 @@ int be_probe(void)
     const char *const names[] = {"localhost", system.nodename};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         struct addrinfo *answers;
-        if (getaddrinfo(names[i], NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &answers) == 0)
+        if (getaddrinfo(names[i], NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &answers) ==
+            0)
             freeaddrinfo(answers);
     }
     return 0;
@@ -100,8 +101,8 @@ void check_shim(struct exam *exam)
     if (!can_write)
         g_free(run_probe(exam, shim, g_get_tmp_dir()));
     struct finding *finding =
-        can_write ? add_check(exam, complaint[0] ? GRADE_WARN : GRADE_OK,
-                              "%s loads, and can write in %s", shim, folder)
+        can_write     ? add_check(exam, complaint[0] ? GRADE_WARN : GRADE_OK,
+                                  "%s loads, and can write in %s", shim, folder)
         : exam->probe ? add_check(exam, GRADE_FAIL, "the shim loads, and can't write in %s", folder)
                       : add_check(exam, GRADE_FAIL, "a process under %s leaves no trace", shim);
     if (complaint[0])

@@ -122,12 +122,11 @@ char *describe_event(const struct event *event)
     if (event->incident)
         return describe_incident(event->incident);
     g_autofree char *what = plain_copy(nw_describe_endpoint(entry).text);
-    return g_strdup_printf(
-        "%s, by %s%s%s", what, entry->library,
-        entry->attempts > 1 ? words(", %u times", entry->attempts).text : "",
-        entry->failed_ns > entry->succeeded_ns
-            ? words(": %s", nw_describe_error(entry->error).text).text
-            : "");
+    return g_strdup_printf("%s, by %s%s%s", what, entry->library,
+                           entry->attempts > 1 ? words(", %u times", entry->attempts).text : "",
+                           entry->failed_ns > entry->succeeded_ns
+                               ? words(": %s", nw_describe_error(entry->error).text).text
+                               : "");
 }
 
 const struct rank *event_rank(const struct process *process, const struct event *event)

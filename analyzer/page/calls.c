@@ -91,7 +91,8 @@ static void add_collectives(json_object *object, const GPtrArray *rows)
         json_object *row = add_object(array);
         json_object *cells = json_object_new_array();
         for (uint64_t column = 0; column < MIN(last, COLUMNS); column++)
-            add_cell(add_object(cells), histories[i], collectives(members->pdata[0]), first + column);
+            add_cell(add_object(cells), histories[i], collectives(members->pdata[0]),
+                     first + column);
         put(row, "who", text(name_members(members).text));
         put(row, "cells", cells);
         history_free(histories[i]);

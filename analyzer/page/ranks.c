@@ -58,11 +58,12 @@ static const char *blame_of(const struct listing *listing, const struct rank *ra
 static void note_culprits(struct listing *listing, const GPtrArray *findings)
 {
     EACH (struct finding, finding, findings) {
-        const char *role = is_no_fault(finding)             ? "awaited"
+        const char *role = is_no_fault(finding)              ? "awaited"
                            : finding->confidence == POSSIBLE ? "suspect"
                                                              : "culprit";
         EACH_ENTRY (const struct culprit, culprit, finding->culprits)
-            if (culprit->rank >= 0 || (culprit->process && culprit->pid == culprit->process->info.pid))
+            if (culprit->rank >= 0 ||
+                (culprit->process && culprit->pid == culprit->process->info.pid))
                 g_hash_table_insert(listing->culprits,
                                     culprit->rank >= 0 ? GINT_TO_POINTER(culprit->rank + 1)
                                                        : (void *)culprit->process,

@@ -112,9 +112,9 @@ static void mark_awaited(const struct node *node, GHashTable *boxes_by_node, boo
 static void add_box(json_object *object, const struct box *box, GHashTable *boxes_by_node)
 {
     static const char *const roots[NODE_KINDS] = {
-        [NODE_HOST] = "has not made the call",    [NODE_GPU] = "its GPU has not got there",
-        [NODE_GONE] = "ended, or fell silent",    [NODE_LATE] = "came too late",
-        [NODE_UNSEEN] = "its copy is too old",    [NODE_UNTRACED] = "may not have come"};
+        [NODE_HOST] = "has not made the call", [NODE_GPU] = "its GPU has not got there",
+        [NODE_GONE] = "ended, or fell silent", [NODE_LATE] = "came too late",
+        [NODE_UNSEEN] = "its copy is too old", [NODE_UNTRACED] = "may not have come"};
     const struct node *first = box->nodes->pdata[0];
     const struct meeting *meeting = first->kind == NODE_MEETING ? first->meeting : NULL;
     const char *call = meeting ? nw_call_name(meeting->args.call) : NULL;
@@ -145,10 +145,11 @@ void add_waits(json_object *view, const struct report *report)
     g_autoptr(GPtrArray) boxes = g_ptr_array_new_with_free_func(box_free);
     EACH (struct node, node, order) {
         guint depth = GPOINTER_TO_UINT(g_hash_table_lookup(depths, node));
-        struct nw_words key = order->len <= MOST_APART
-                                  ? words("%p", (void *)node)
-                                  : words("%u %d %d", depth, node->kind,
-                                          node->kind == NODE_MEETING ? node->meeting->args.call : 0);
+        struct nw_words key =
+            order->len <= MOST_APART
+                ? words("%p", (void *)node)
+                : words("%u %d %d", depth, node->kind,
+                        node->kind == NODE_MEETING ? node->meeting->args.call : 0);
         struct box *box = g_hash_table_lookup(by_key, key.text);
         if (!box && boxes->len == MOST_BOXES)
             continue;

@@ -95,7 +95,8 @@ static void read_file(struct reading *reading, struct archive *archive, const ch
     char magic[sizeof NW_TRACE_MAGIC - 1];
     char block[BLOCK];
     la_ssize_t got = archive_read_data(archive, magic, sizeof magic);
-    bool is_trace = got == sizeof magic && (memcmp(magic, NW_TRACE_MAGIC, sizeof magic) == 0 || memcmp(magic, SYMBOLS_MAGIC, sizeof magic) == 0);
+    bool is_trace = got == sizeof magic && (memcmp(magic, NW_TRACE_MAGIC, sizeof magic) == 0 ||
+                                            memcmp(magic, SYMBOLS_MAGIC, sizeof magic) == 0);
     GByteArray *content =
         g_byte_array_append(g_byte_array_new(), (guint8 *)magic, (guint)MAX(got, 0));
     if (is_trace)

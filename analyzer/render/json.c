@@ -32,8 +32,7 @@ static json_object *chain(const GArray *links)
         json_object *object = json_object_new_object();
         put(object, "rank", rank_number(link->waiter->number));
         put(object, "waits_for", rank_number(link->awaited->number));
-        put(object, "call",
-                               link->call.call ? text(nw_describe_call(&link->call).text) : NULL);
+        put(object, "call", link->call.call ? text(nw_describe_call(&link->call).text) : NULL);
         put(object, "communicator", comm_label(link->comm));
         json_object_array_add(array, object);
     }
@@ -48,8 +47,7 @@ static json_object *findings(const GPtrArray *list)
         put(object, "cause", text(cause_name(finding->cause)));
         put(object, "confidence", text(confidence_name(finding->confidence)));
         put(object, "summary", text(finding->summary));
-        put(object, "communicator",
-                               comm_label(finding->comm));
+        put(object, "communicator", comm_label(finding->comm));
         put(object, "culprits", culprits(finding->culprits));
         put(object, "chain", chain(finding->chain));
         put(object, "evidence", sentences(finding->evidence));
@@ -77,19 +75,14 @@ static json_object *frames(const struct frame *innermost)
             json_object *object = json_object_new_object();
             put(object, "function", text(place->function));
             put(object, "file", text(place->file));
-            put(object, "line",
-                                   place->file ? json_object_new_int64(place->line) : NULL);
+            put(object, "line", place->file ? json_object_new_int64(place->line) : NULL);
             json_object_array_add(array, object);
             if (frame->file)
                 continue;
-            put(object, "module",
-                                   frame->module ? text(frame->module->path) : NULL);
-            put(object, "build_id",
-                                   frame->module ? text(frame->module->build_id) : NULL);
-            put(object, "address",
-                                   text(words("0x%" PRIx64, frame->address).text));
-            put(object, "inferred",
-                                   json_object_new_boolean(frame->inferred != 0));
+            put(object, "module", frame->module ? text(frame->module->path) : NULL);
+            put(object, "build_id", frame->module ? text(frame->module->build_id) : NULL);
+            put(object, "address", text(words("0x%" PRIx64, frame->address).text));
+            put(object, "inferred", json_object_new_boolean(frame->inferred != 0));
         }
     }
     return array;
@@ -115,10 +108,8 @@ static json_object *stack(const struct stack_group *group)
     put(object, "role", text(role_of(group->processes->pdata[0])));
     put(object, "threads", json_object_new_int64(group->thread_count));
     put(object, "thread", text(example->name));
-    put(object, "main",
-                           json_object_new_boolean(example->flags & NW_THREAD_MAIN));
-    put(object, "holds_gil",
-                           json_object_new_boolean(!!(example->flags & NW_THREAD_HOLDS_GIL)));
+    put(object, "main", json_object_new_boolean(example->flags & NW_THREAD_MAIN));
+    put(object, "holds_gil", json_object_new_boolean(!!(example->flags & NW_THREAD_HOLDS_GIL)));
     put(object, "state", text(state));
     put(object, "python", frames(example->python));
     put(object, "native", frames(example->native));
@@ -141,8 +132,7 @@ static json_object *copies(const struct world *world)
             continue;
         json_object *object = json_object_new_object();
         put(object, "rank", rank_number(own->number));
-        put(
-            object, "age_ms",
+        put(object, "age_ms",
             json_object_new_int64((int64_t)(age_of_copy(own->process) / NW_MILLISECOND)));
         json_object_array_add(array, object);
     }

@@ -14,8 +14,8 @@ static void write_escaped(GString *out, const char *text)
             g_string_append(out, *text == '<' ? "&lt;" : *text == '>' ? "&gt;" : "&amp;");
         } else {
             bool starts_a_link = g_str_has_prefix(text, "://");
-            g_string_append_printf(out, starts_a_link || strchr("\\`*_[]|~#!$@", *text) ? "\\%c" : "%c",
-                                   *text);
+            g_string_append_printf(
+                out, starts_a_link || strchr("\\`*_[]|~#!$@", *text) ? "\\%c" : "%c", *text);
         }
     }
 }
@@ -39,8 +39,8 @@ static void write_heading(GString *out, const char *opening, const char *summary
 {
     g_string_append_printf(out, "%s: ", opening);
     write_escaped(out, summary);
-    g_string_append_printf(out, "%s\n\n",
-                           finding ? words(" (%s)", confidence_name(finding->confidence)).text : "");
+    g_string_append_printf(
+        out, "%s\n\n", finding ? words(" (%s)", confidence_name(finding->confidence)).text : "");
 }
 
 static void write_finding(GString *out, const struct finding *finding, const GPtrArray *whereabouts)
@@ -76,7 +76,8 @@ void render_markdown(const struct report *report, GString *out)
 {
     const struct finding *root = report->findings->len ? report->findings->pdata[0] : NULL;
     g_autofree char *coverage = describe_coverage(report->world);
-    write_heading(out, words("## %s", name_verdict(report).text).text, report_summary(report), root);
+    write_heading(out, words("## %s", name_verdict(report).text).text, report_summary(report),
+                  root);
     if (root)
         write_finding(out, root, report->whereabouts);
     else

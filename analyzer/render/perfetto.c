@@ -16,7 +16,8 @@ struct track {
     int64_t free_at;
 };
 
-struct export {
+struct export
+{
     FILE *to;
     int64_t began;
     guint calls_a_rank;
@@ -28,8 +29,8 @@ struct export {
 
 static json_object *microseconds(int64_t ns)
 {
-    return json_object_new_double_s(
-        (double)ns / 1e3, words("%" PRId64 ".%03d", ns / 1000, (int)(ns % 1000)).text);
+    return json_object_new_double_s((double)ns / 1e3,
+                                    words("%" PRId64 ".%03d", ns / 1000, (int)(ns % 1000)).text);
 }
 
 static json_object *new_record(const char *phase, const char *name, guint pid, guint tid)
@@ -50,7 +51,8 @@ static void write_record(struct export *export, json_object *record, json_object
     json_object_put(record);
 }
 
-static void write_name(struct export *export, const char *of, guint pid, guint tid, const char *name)
+static void write_name(struct export *export, const char *of, guint pid, guint tid,
+                       const char *name)
 {
     json_object *arguments = json_object_new_object();
     put(arguments, "name", text(name));
@@ -109,7 +111,9 @@ static json_object *details(const struct event *event, int64_t entered)
         put(arguments, "state", text(event->state));
         put(arguments, "entered_us", microseconds(entered));
         put(arguments, "length",
-            text(event->gpu_ns ? "on the GPU" : event->is_open ? "unfinished" : "on the host"));
+            text(event->gpu_ns    ? "on the GPU"
+                 : event->is_open ? "unfinished"
+                                  : "on the host"));
     }
     return arguments;
 }

@@ -96,9 +96,11 @@ static void add_coverage(struct screen *screen, const struct report *report)
 
 void colour_verdict(const struct report *report, GString *text, int fd)
 {
-    static const char *const colours[] = {
-        [VERDICT_HEALTHY] = "32", [VERDICT_WAITING] = "32",      [VERDICT_STALLED] = "31",
-        [VERDICT_FAILED] = "31",  [VERDICT_INCONCLUSIVE] = "33"};
+    static const char *const colours[] = {[VERDICT_HEALTHY] = "32",
+                                          [VERDICT_WAITING] = "32",
+                                          [VERDICT_STALLED] = "31",
+                                          [VERDICT_FAILED] = "31",
+                                          [VERDICT_INCONCLUSIVE] = "33"};
     const char *unwanted = g_getenv("NO_COLOR");
     if (!isatty(fd) || (unwanted && unwanted[0]) || g_strcmp0(g_getenv("TERM"), "dumb") == 0)
         return;

@@ -133,7 +133,8 @@ static void add_operation(json_object *object, const struct operation *operation
     put(object, "communicator", comm_label(operation->comm));
     put(object, "ranks", number((uint64_t)operation->comm_size));
     put(object, "operation", text(name_operation(operation)));
-    put(object, "size_up_to", operation->call ? number(UINT64_C(1) << operation->size_class) : NULL);
+    put(object, "size_up_to",
+        operation->call ? number(UINT64_C(1) << operation->size_class) : NULL);
     put(object, "calls", number(operation->calls));
     put(object, "bytes", number(operation->bytes));
     put(object, "host_ns", number(operation->host_ns));

@@ -42,9 +42,11 @@ static void write_file(const char *path, int flags, const GString *text)
 
 static void annotate(const struct report *report)
 {
-    static const char *const levels[] = {
-        [VERDICT_HEALTHY] = "notice", [VERDICT_WAITING] = "warning",     [VERDICT_STALLED] = "error",
-        [VERDICT_FAILED] = "error",   [VERDICT_INCONCLUSIVE] = "warning"};
+    static const char *const levels[] = {[VERDICT_HEALTHY] = "notice",
+                                         [VERDICT_WAITING] = "warning",
+                                         [VERDICT_STALLED] = "error",
+                                         [VERDICT_FAILED] = "error",
+                                         [VERDICT_INCONCLUSIVE] = "warning"};
     g_autoptr(GString) text = text_of(report, true);
     g_autoptr(GString) line = g_string_new("");
     g_string_printf(line, "::%s title=ncclwatch %s::", levels[report->verdict],

@@ -60,7 +60,8 @@ int check_command(char **command)
 static void append_to_variable(const char *name, const char *value)
 {
     const char *old = g_getenv(name);
-    g_autofree char *both = g_strdup_printf("%s%s%s", old ? old : "", old && old[0] ? ":" : "", value);
+    g_autofree char *both =
+        g_strdup_printf("%s%s%s", old ? old : "", old && old[0] ? ":" : "", value);
     g_setenv(name, both, true);
 }
 

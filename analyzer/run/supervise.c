@@ -40,7 +40,8 @@ static void take_signal(struct supervisor *supervisor)
     if (number == SIGCHLD) {
         for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) > 0;) { /* as PID 1, any orphan */
             supervisor->looker = ended == supervisor->looker ? 0 : supervisor->looker;
-            supervisor->run->holder = ended == supervisor->run->holder ? -1 : supervisor->run->holder;
+            supervisor->run->holder =
+                ended == supervisor->run->holder ? -1 : supervisor->run->holder;
         }
     } else if ((number == SIGTERM || number == SIGINT) && !supervisor->was_signalled) {
         supervisor->was_signalled = true;
@@ -122,8 +123,9 @@ static void watch(struct supervisor *supervisor)
     struct outcome *outcome = supervisor->outcome;
     gint64 now = g_get_monotonic_time();
     gint64 limit = run->limit_ns ? now + (gint64)(run->limit_ns / 1000) : G_MAXINT64;
-    gint64 interval = CLAMP((gint64)((run->timeout_ns ? run->timeout_ns : NW_DEFAULT_DEADLINE) / 20000),
-                            SECOND_US / 5, 10 * SECOND_US);
+    gint64 interval =
+        CLAMP((gint64)((run->timeout_ns ? run->timeout_ns : NW_DEFAULT_DEADLINE) / 20000),
+              SECOND_US / 5, 10 * SECOND_US);
     gint64 alert_until = 0;
     for (gint64 due = now + interval; !outcome->must_end;) {
         await_news(supervisor, MIN(due, limit));
@@ -194,7 +196,8 @@ static void conclude(struct supervisor *supervisor)
     if (outcome->must_end && supervisor->run->holder > 0)
         end_processes(supervisor->run->holder, NULL);
     bool hid_a_hang = !wait_status && (outcome->worlds_ended || outcome->must_end);
-    supervisor->wait_status = timed_out || hid_a_hang ? W_EXITCODE(STATUS_TIMED_OUT, 0) : wait_status;
+    supervisor->wait_status =
+        timed_out || hid_a_hang ? W_EXITCODE(STATUS_TIMED_OUT, 0) : wait_status;
 }
 
 int supervise(struct run *run, const char *shim)

@@ -46,9 +46,9 @@ static bool is_runtime(const struct module *module)
 {
     static const char *const folders[] = {"/usr/lib/x86_64", "/usr/lib/aarch64", "/usr/lib64/lib",
                                           "/lib/",           "/lib64/",          "["};
-    static const char *const names[] = {"ld-", "libc-", "libpthread", "libc.so",  "libc10",    "libcu",     "libffi",
-                                        "libgcc",   "libgomp",   "libnccl",   "libnv",
-                                        "libtorch", "libpython", "libstdc++", "python"};
+    static const char *const names[] = {"ld-",   "libc-",    "libpthread", "libc.so",   "libc10",
+                                        "libcu", "libffi",   "libgcc",     "libgomp",   "libnccl",
+                                        "libnv", "libtorch", "libpython",  "libstdc++", "python"};
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
         if (g_str_has_prefix(module->path, folders[i]))
             return true;

@@ -170,7 +170,8 @@ static gboolean same_code(const void *a, const void *b)
 const GArray *places_of(const struct frame *frame)
 {
     static GHashTable *known;
-    const GArray *resolved = frame->module ? find_resolved(frame->module->build_id, frame->address) : NULL;
+    const GArray *resolved =
+        frame->module ? find_resolved(frame->module->build_id, frame->address) : NULL;
     if (resolved)
         return resolved;
     if (!known)

@@ -60,7 +60,8 @@ static struct operation *operation_for(struct gathering *gathering, const struct
     if (operation)
         return operation;
     operation = g_new(struct operation, 1);
-    *operation = (struct operation){comm, size, total->call, MIN(total->size_class, 63), .ranks = 0};
+    *operation =
+        (struct operation){comm, size, total->call, MIN(total->size_class, 63), .ranks = 0};
     g_hash_table_insert(gathering->operations, g_strdup(key.text), operation);
     g_ptr_array_add(gathering->timings->operations, operation);
     return operation;

@@ -43,7 +43,7 @@ typedef struct {
     X(event_create, cuEventCreate, (nw_event *, unsigned))                               \
     X(event_record, cuEventRecord, (nw_event, nw_stream))                                \
     X(event_query, cuEventQuery, (nw_event))                                             \
-    X(event_elapsed, cuEventElapsedTime, (float *, nw_event, nw_event)) \
+    X(event_elapsed, cuEventElapsedTime, (float *, nw_event, nw_event))                  \
     X(event_destroy, cuEventDestroy_v2, (nw_event))                                      \
     X(is_capturing, cuStreamIsCapturing, (nw_stream, unsigned *))                        \
     X(capture_info, cuStreamGetCaptureInfo_v2,                                           \

@@ -42,7 +42,8 @@ static inline bool nw_choose(const char *text, const struct nw_choice *choices, 
 }
 
 /* By hand, since strtod follows the job's locale. */
-static inline bool nw_parse_quantity(const char *text, const struct nw_choice *units, uint64_t *result)
+static inline bool nw_parse_quantity(const char *text, const struct nw_choice *units,
+                                     uint64_t *result)
 {
     const char *start = text;
     uint64_t whole = nw_parse_digits(&text);
@@ -69,12 +70,12 @@ static inline bool nw_parse_duration(const char *text, uint64_t *ns)
 {
     static const struct nw_choice none[] = {{"off", 0}, {0}};
     static const struct nw_choice units[] = {{"", NW_SECOND},
-                                          {"s", NW_SECOND},
-                                          {"ms", NW_MILLISECOND},
-                                          {"m", 60 * NW_SECOND},
-                                          {"min", 60 * NW_SECOND},
-                                          {"h", 3600 * NW_SECOND},
-                                          {0}};
+                                             {"s", NW_SECOND},
+                                             {"ms", NW_MILLISECOND},
+                                             {"m", 60 * NW_SECOND},
+                                             {"min", 60 * NW_SECOND},
+                                             {"h", 3600 * NW_SECOND},
+                                             {0}};
     return nw_choose(text, none, ns) || nw_parse_quantity(text, units, ns);
 }
 

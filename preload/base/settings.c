@@ -47,16 +47,16 @@ static bool read_folded(const char *name, struct value *value)
 static bool parse_bytes(const char *text, uint64_t *bytes)
 {
     static const struct nw_choice units[] = {{"", 1},
-                                          {"k", KIB},
-                                          {"kb", KIB},
-                                          {"kib", KIB},
-                                          {"m", KIB << 10},
-                                          {"mb", KIB << 10},
-                                          {"mib", KIB << 10},
-                                          {"g", KIB << 20},
-                                          {"gb", KIB << 20},
-                                          {"gib", KIB << 20},
-                                          {0}};
+                                             {"k", KIB},
+                                             {"kb", KIB},
+                                             {"kib", KIB},
+                                             {"m", KIB << 10},
+                                             {"mb", KIB << 10},
+                                             {"mib", KIB << 10},
+                                             {"g", KIB << 20},
+                                             {"gb", KIB << 20},
+                                             {"gib", KIB << 20},
+                                             {0}};
     return nw_parse_quantity(text, units, bytes);
 }
 
@@ -105,8 +105,8 @@ static bool parse_timing(const char *text, uint64_t *mode)
 static bool parse_switch(const char *text, uint64_t *on)
 {
     static const struct nw_choice words[] = {{"1", 1},  {"true", 1}, {"yes", 1},
-                                          {"on", 1}, {"0", 0},    {"false", 0},
-                                          {"no", 0}, {"off", 0},  {0}};
+                                             {"on", 1}, {"0", 0},    {"false", 0},
+                                             {"no", 0}, {"off", 0},  {0}};
     return nw_choose(text, words, on);
 }
 

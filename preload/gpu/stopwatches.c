@@ -27,7 +27,8 @@ static bool is_sampled(const struct nw_task *task)
     uint64_t number = position_of(task) ? position_of(task) : task->launch;
     int bits = 63 - __builtin_clzll(number) - DENSITY_BITS;
     return bits <= 0 || NW_LOAD(task->total->calls) < FIRST_OF_A_KIND ||
-           nw_mix(nw_mix(0, number), 0) >> (64 - (bits < SPARSEST_BITS ? bits : SPARSEST_BITS)) == 0;
+           nw_mix(nw_mix(0, number), 0) >> (64 - (bits < SPARSEST_BITS ? bits : SPARSEST_BITS)) ==
+               0;
 }
 
 /* The lowest that is free, so that a job that has few in flight holds few events. */

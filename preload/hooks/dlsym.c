@@ -28,7 +28,8 @@ NW_UNSANITIZED struct route nw_dlsym_route(void *handle, const char *name, const
     nw_dlsym_function *next = nw_next_dlsym();
     /* By hand: a sanitizer that asks has taken over strncmp, and can't yet run it. */
     if (handle == RTLD_NEXT || !name ||
-        !((name[0] == 'n' && name[1] == 'c') || (name[0] == 'c' && name[1] == 'u' && name[2] <= 'Z')))
+        !((name[0] == 'n' && name[1] == 'c') ||
+          (name[0] == 'c' && name[1] == 'u' && name[2] <= 'Z')))
         return (struct route){.jump = next};
     unsigned nccl_call = nw_nccl_call_named(name);
     if (!nccl_call && !nw_cuda_is_hooked(name))

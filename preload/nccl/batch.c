@@ -58,7 +58,8 @@ static void name_launch(struct nw_task *task, const struct nw_op *op)
 }
 
 NW_HOT void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
-                    const struct nw_target *target, const struct nw_calls *calls, struct nw_op *op)
+                           const struct nw_target *target, const struct nw_calls *calls,
+                           struct nw_op *op)
 {
     struct nw_task *task = target ? launch_task(batch, comm, target) : NULL;
     struct nw_lane *lane = nw_comm_lane(comm, op->lane, op->args.peer);
@@ -80,7 +81,8 @@ NW_HOT void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
 
 static struct nw_total *total_of(const struct nw_batch *batch, const struct nw_task *task)
 {
-    unsigned call = batch->is_group && task->calls > 1 ? NW_ID_ncclGroupEnd : task->subject.args.call;
+    unsigned call =
+        batch->is_group && task->calls > 1 ? NW_ID_ncclGroupEnd : task->subject.args.call;
     return task->calls ? nw_total_for(task->comm->entry, call, task->bytes) : NULL;
 }
 
@@ -181,7 +183,8 @@ NW_HOT void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t n
     batch->task_count = batch->mark_count = 0;
 }
 
-NW_COLD void nw_batch_fail(struct nw_batch *batch, struct nw_batch_mark from, int result, uint64_t now)
+NW_COLD void nw_batch_fail(struct nw_batch *batch, struct nw_batch_mark from, int result,
+                           uint64_t now)
 {
     bool only_rejected = result == NW_NCCL_INVALID_ARGUMENT || result == NW_NCCL_INVALID_USAGE;
     while (batch->mark_count > from.marks)

@@ -49,7 +49,8 @@ static void take_position(struct nw_call *call, struct nw_op *op, const struct n
     struct nw_run run = {op->args, nw_positions_of(&op->args)};
     if (!run.repeat)
         return;
-    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1, nw_payload(&run.args)};
+    struct nw_calls calls = {run.repeat, nw_stretch_of(&run.args, run.repeat), &run, 1,
+                             nw_payload(&run.args)};
     op->lane = (uint8_t)nw_lane_of(nw_call_action(call->number));
     nw_batch_issue(call->batch, call->comm, target, &calls, op);
 }

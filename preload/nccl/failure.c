@@ -5,7 +5,7 @@
 #include "hooks/nccl_library.h"
 
 NW_COLD void nw_record_nccl_error(const struct nw_library *library, uint32_t comm,
-                          const struct nw_subject *subject, int result)
+                                  const struct nw_subject *subject, int result)
 {
     struct nw_incident incident = {
         .time_ns = nw_now(),

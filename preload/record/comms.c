@@ -160,8 +160,8 @@ static struct nw_lane *take_lane(void)
     return lane;
 }
 
-NW_COLD static struct nw_lane *add_lane(struct nw_live_comm *comm, size_t index, enum nw_lane_kind kind,
-                                int peer)
+NW_COLD static struct nw_lane *add_lane(struct nw_live_comm *comm, size_t index,
+                                        enum nw_lane_kind kind, int peer)
 {
     struct nw_comm *entry = comm->entry;
     pthread_mutex_lock(&comms.lock);

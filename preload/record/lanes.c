@@ -11,7 +11,7 @@ uint32_t nw_positions_of(const struct nw_args *args)
 }
 
 NW_COLD static void save_checkpoints(struct nw_comm *comm, uint64_t position, uint64_t digest,
-                             const struct nw_calls *calls)
+                                     const struct nw_calls *calls)
 {
     int next = position ? 64 - __builtin_clzll(position) : 0;
     for (size_t i = 0; i < calls->run_count; i++) {

@@ -74,8 +74,9 @@ void nw_bind_end(const void *site, int fd, const struct sockaddr *address, sockl
     if (!error && !nw_active() && is_zeromq(site) && nw_in_scope())
         nw_attend();
     /* NCCL listens before it does anything else. */
-    if (!error && tcp_state(fd) && nw_in_scope() && !(NW_LOAD(nw_self->gaps) & NW_GAP_HIDDEN_NCCL) &&
-        nw_holds_static_nccl(site) && nw_activate())
+    if (!error && tcp_state(fd) && nw_in_scope() &&
+        !(NW_LOAD(nw_self->gaps) & NW_GAP_HIDDEN_NCCL) && nw_holds_static_nccl(site) &&
+        nw_activate())
         nw_record_gap(NW_GAP_HIDDEN_NCCL);
     if (!describe(site, fd, address, size, &like))
         return;

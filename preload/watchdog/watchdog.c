@@ -79,7 +79,8 @@ static uint64_t progress_for(const struct nw_comm *comm, enum nw_wait_kind kind,
 static bool is_stalled(const struct nw_comm *comm, enum nw_wait_kind except)
 {
     for (enum nw_wait_kind kind = 0; kind < NW_WAIT_COUNT; kind++)
-        if (kind != except && NW_LOAD(comm->waits[kind].expired_ns) && !NW_LOAD(comm->waits[kind].broken_ns))
+        if (kind != except && NW_LOAD(comm->waits[kind].expired_ns) &&
+            !NW_LOAD(comm->waits[kind].broken_ns))
             return true;
     return false;
 }

@@ -1,4 +1,4 @@
-"""How long one snapshot of a Python process with 200 more threads takes, by the shim's own clock."""
+"""How long a snapshot of a Python process with 200 threads takes, by the shim's own clock."""
 
 import statistics
 import sys
@@ -18,6 +18,4 @@ for kind in ("parked", "running"):
             times = [job.await_dump(token + 1) for token in range(20)]
         finally:
             job.kill()
-    print(
-        f"snapshot of 200 {kind} threads: {statistics.median(times):.3f} s, at most {max(times):.3f}"
-    )
+    print(f"200 {kind} threads: {statistics.median(times):.3f} s, at most {max(times):.3f}")

@@ -103,6 +103,8 @@ static void make_comm(struct writer *writer, enum group group)
 {
     const struct job *job = writer->job;
     struct nw_live_comm *comm = writer->comms[group] = nw_comm_add(writer->times.start);
+    if (!comm || !writer->comms[WORLD])
+        abort();
     struct nw_comm *entry = comm->entry;
     entry->key_salt = nw_mix(nw_mix(0, group), (uint64_t)member_of(job, group, writer->rank, 0));
     entry->key = nw_mix(group ? writer->comms[WORLD]->entry->key : job->seed, entry->key_salt);
@@ -229,6 +231,8 @@ static bool keep_deadlines(const struct writer *writer)
 
 static void open_host_wait(const struct writer *writer, enum nw_wait_kind kind, unsigned call)
 {
+    if (!writer->comms[WORLD])
+        abort();
     nw_wait_open(&writer->comms[WORLD]->entry->waits[kind],
                  &(struct nw_subject){.args.call = (uint16_t)call}, 0, writer->times.standstill);
 }

@@ -1,6 +1,7 @@
 """The recipes for Open MPI, Ray and Slurm, on the real things."""
 
 import os
+import secrets
 import sys
 
 import pytest
@@ -16,7 +17,11 @@ def test_open_mpi(launch, two_hosts, tmp_path):
     in_place_of_ssh = tmp_path / "remote"
     in_place_of_ssh.write_text(f'#!/bin/sh\nshift\nexec {" ".join(there.enter())} sh -c "$*"\n')
     in_place_of_ssh.chmod(0o755)
-    env = {**ENV, "OMPI_MCA_plm_rsh_agent": in_place_of_ssh, "OMPI_MCA_hwloc_base_binding_policy": "none"}
+    env = {
+        **ENV,
+        "OMPI_MCA_plm_rsh_agent": in_place_of_ssh,
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+    }
     env.update(OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
     options = ["-x", "MASTER_ADDR=node-a", "-x", "MASTER_PORT=29500", sys.executable, NEVER_ARRIVES]
     command = [EXAMPLES / "mpi/run.sh", "node-a:2,node-b:2", *options]
@@ -42,6 +47,7 @@ def test_ray(launch, two_hosts, route):
     worker = f"until [ -e head ]; do sleep 1; done; {start} 10.77.0.2 --address=10.77.0.1:6379"
     scripts = [head, f"{worker}; touch joined; sleep 999"]
     env = {**ENV, "RAY_TMPDIR": "/mnt", "RAY_USAGE_STATS_ENABLED": 0}
+    env["RAY_AUTH_TOKEN"] = secrets.token_hex()
     commands = [[*CONTAINED, "sh", "-ec", script] for script in scripts]
     job = launch(commands, env=env, shim=False, hosts=keep_apart(two_hosts))
     job.patience = 240
@@ -56,7 +62,7 @@ def test_ray(launch, two_hosts, route):
 @pytest.mark.skipif(os.geteuid() != 0, reason="Slurm's daemons need root")
 def test_slurm(launch, cluster, tmp_path):
     hosts = keep_apart([cluster.add_host("node-a").plug_in(1)])
-    settings = f"""
+    settings = """
         ClusterName=test SlurmctldHost=node-a SlurmUser=root AuthType=auth/none CredType=cred/none
         StateSaveLocation=/mnt SlurmdSpoolDir=/mnt SlurmctldPidFile=/mnt/a SlurmdPidFile=/mnt/b
         ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true

@@ -15,8 +15,12 @@ from runner import BUILD, ROOT, compilers_library, run_report
 from tracefile import COMMS, OPS, TraceFile
 
 SUITES = "socket ssl asyncio subprocess multiprocessing_fork threading signal os ctypes"
-RECORDING = "bit_identical or skipped_collective or warn_goes_on or action_ends or more_communicators"
-SNAPSHOTS = "stopped_rank or each_version or stall_brings or bounded_folder or native_stack_is_whole"
+RECORDING = (
+    "bit_identical or skipped_collective or warn_goes_on or action_ends or more_communicators"
+)
+SNAPSHOTS = (
+    "stopped_rank or each_version or stall_brings or bounded_folder or native_stack_is_whole"
+)
 
 
 def footprint(job):

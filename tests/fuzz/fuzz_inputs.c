@@ -2,7 +2,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "bundle/copy.h"
 #include "diagnose/diagnose.h"
+#include "model/revisit.h"
+#include "page/page.h"
 #include "read/inputs.h"
 #include "render/render.h"
 
@@ -53,6 +56,23 @@ static void add_traces(struct model *model, const uint8_t *data, size_t size)
     }
 }
 
+static void redact(const struct process *process, GBytes *bytes, void *aliases)
+{
+    GByteArray *copy = copy_for_bundle(process, bytes, aliases);
+    g_clear_pointer(&copy, g_byte_array_unref);
+}
+
+static void stream_and_bundle(const struct world *world)
+{
+    FILE *nowhere = fopen("/dev/null", "w");
+    struct aliases *aliases = aliases_new(world->processes);
+    write_events(world->processes, nowhere);
+    write_perfetto(world->processes, nowhere);
+    revisit_bytes(world->processes, redact, aliases);
+    aliases_free(aliases);
+    fclose(nowhere);
+}
+
 static void report_on(struct model *model)
 {
     model_link(model);
@@ -62,10 +82,13 @@ static void report_on(struct model *model)
     g_autoptr(GPtrArray) reports = diagnose_worlds(model);
     g_autoptr(GString) text = g_string_new("");
     struct report *report = most_urgent(reports);
+    report->shows = (struct showing){.all_stacks = true, .timings = true};
     finish_report(report, reports);
     render_text(report, text);
-    render_stacks(report, true, text);
-    render_json(report, text);
+    render_markdown(report, text);
+    render_junit(report, text);
+    render_html(report, text); /* holds the JSON */
+    stream_and_bundle(report->world);
     render_list_text(reports, report, text);
     g_assert(g_utf8_validate(text->str, (gssize)text->len, NULL) && !strchr(text->str, '\x1b'));
 }

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,13 @@ for sample in TESTS.glob("samples/*/*/"):
     add(sample.name, sample)
     for form in ("zip", "gztar", "tar"):
         shutil.make_archive(str(corpus / sample.name), form, sample)
+with (
+    tempfile.TemporaryDirectory() as unpacked,
+    tarfile.open(TESTS / "samples/bundle-1.tar.gz") as tar,
+):
+    tar.extractall(unpacked)
+    add("bundle", next(Path(unpacked).iterdir()))
+    shutil.make_archive(str(corpus / "bundle"), "tar", unpacked)
 for seed in range(600):
     with tempfile.TemporaryDirectory() as job:
         subprocess.check_output([corpus.parents[1] / "tests/generate", job, str(seed)])

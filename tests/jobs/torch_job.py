@@ -103,9 +103,10 @@ elif SCENARIO.startswith("spin-"):
     values.sum().item()
     ready()
     stay_away() if IS_ODD else torch.cuda._sleep(10**12)
-    values[
-        0
-    ].item() if SCENARIO == "spin-item" else torch.cuda.current_stream().record_event().synchronize()
+    if SCENARIO == "spin-item":
+        values[0].item()
+    else:
+        torch.cuda.current_stream().record_event().synchronize()
 elif SCENARIO == "init":
     fresh()
     ready()

@@ -60,13 +60,22 @@ def test_samples_come_through_whole_and_redaction_keeps_their_findings(sample, t
     redacted = collect(tmp_path / "redacted.tar.gz", "--redact", folder)
     assert shape(Report(redacted)) == shape(Report(folder))
     content = gzip.decompress(redacted.read_bytes())
-    for private in (b"node-a", b"node-b", b"10.77.0.", b"172.17.0.1", b"\xff\xff\x0a\x4d\0", b"/job/"):
+    for private in (
+        b"node-a",
+        b"node-b",
+        b"10.77.0.",
+        b"172.17.0.1",
+        b"\xff\xff\x0a\x4d\0",
+        b"/job/",
+    ):
         assert private not in content
 
 
 def test_redaction_leaves_no_name_address_path_or_token(python_job, cluster, tmp_path):
     hosts = [cluster.add_host(f"Secret-GPU{n}.corp.example").plug_in(n + 1) for n in range(2)]
-    hosts[1].replace_file("/etc/hosts", "10.77.0.2 Secret-GPU1.corp.example\n10.77.0.1 secret-head\n")
+    hosts[1].replace_file(
+        "/etc/hosts", "10.77.0.2 Secret-GPU1.corp.example\n10.77.0.1 secret-head\n"
+    )
     home = tmp_path / "home/alice smith"
     shutil.copytree(ROOT / "tests/jobs", home)
     (home / "main.py").write_text("""
@@ -103,7 +112,9 @@ step()
 
 
 def test_names_within_sentences_are_redacted(tmp_path):
-    path = min((SAMPLES / "invalid-root").iterdir(), key=lambda own: -TraceFile(own.read_bytes()).used(6))
+    path = min(
+        (SAMPLES / "invalid-root").iterdir(), key=lambda own: -TraceFile(own.read_bytes()).used(6)
+    )
     trace = TraceFile(path.read_bytes())
     trace["host"] = b"alpha7.lab.example"
     trace["first_stall_text"] = (
@@ -147,3 +158,18 @@ def test_failure_costs_no_earlier_bundle(tmp_path):
         result = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
         assert (result.returncode, words in result.stderr) == (2, True), result.stderr
     assert (list(tmp_path.iterdir()), bundle.read_bytes()) == ([bundle], before)
+
+
+def test_released_bundle_still_opens_whole():
+    """Simulated, redacted, and collected while it hung."""
+    bundle = ROOT / "tests/samples/bundle-1.tar.gz"
+    report = Report(bundle)
+    report.assert_finds("rank-absent", [1], "proved")
+    assert (report.gaps, report.stderr) == ([], "")
+    assert "rank 1: in stay_away (common.py:" in report.where
+    frames = [frame for stack in report.json["stacks"] for frame in stack["native"]]
+    assert ("drain", 117) in [(frame["function"], frame["line"]) for frame in frames]
+    timings = json.loads(run_report("--timings", "--format=json", bundle).stdout)["timings"]
+    [row] = timings["operations"]
+    assert (row["calls"], row["timed"], row["gpu_median_ns"] > 0) == (4, 9, True)
+    assert run_report("--events", bundle).stdout.count("gpu_us=") == 9

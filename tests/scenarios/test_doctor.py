@@ -113,10 +113,20 @@ def test_low_limit(doctor):
 @pytest.mark.parametrize(
     ("iommu", "control", "readable", "words"),
     [
-        ("identity", 0x1D, 4096, "WARN of 2 GPUs, the IOMMU translates for 0, and ACS redirects for 2"),
+        (
+            "identity",
+            0x1D,
+            4096,
+            "WARN of 2 GPUs, the IOMMU translates for 0, and ACS redirects for 2",
+        ),
         ("DMA-FQ", 0, 4096, "WARN of 2 GPUs, the IOMMU translates for 2, and ACS redirects for 0"),
         ("identity", 0x1D, 64, "only root can read ACS"),
-        ("identity", 0x01, 4096, "ok the IOMMU translates for none of 2 GPUs; ACS redirects for none"),
+        (
+            "identity",
+            0x01,
+            4096,
+            "ok the IOMMU translates for none of 2 GPUs; ACS redirects for none",
+        ),
     ],
 )
 def test_iommu_and_acs_from_planted_files(doctor, node, tmp_path, iommu, control, readable, words):
@@ -124,7 +134,11 @@ def test_iommu_and_acs_from_planted_files(doctor, node, tmp_path, iommu, control
     devices.mkdir(parents=True)
     for gpu in (bridge / "0", bridge / "1"):
         (gpu / "iommu_group").mkdir(parents=True)
-        for name, text in (("vendor", "0x10de"), ("class", "0x030200"), ("iommu_group/type", iommu)):
+        for name, text in (
+            ("vendor", "0x10de"),
+            ("class", "0x030200"),
+            ("iommu_group/type", iommu),
+        ):
             (gpu / name).write_text(text + "\n")
         (devices / gpu.name).symlink_to(gpu)
     config = bytearray(4096)

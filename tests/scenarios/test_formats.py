@@ -68,10 +68,16 @@ def test_junit_has_a_case_for_each_job(steps):
 def test_perfetto_has_a_track_for_each_rank_and_stream(hang):
     job = hang(["allreduce repeat=2"], odd=[], setup=["sync", "broadcast stream=other"])
     tracks = perfetto_tracks(output("perfetto", job.traces))
-    streams = [(rank.split(" on ")[0], own) for (rank, name), own in tracks.items() if "stream" in name]
+    streams = [
+        (rank.split(" on ")[0], own) for (rank, name), own in tracks.items() if "stream" in name
+    ]
     assert sorted(rank for rank, _ in streams) == [f"rank {n // 2}" for n in range(6)]
     longest = max((own for rank, own in streams if rank == "rank 0"), key=len)
-    assert [call["args"]["state"] for call in longest] == [*["completed"] * 3, "started", "enqueued"]
+    assert [call["args"]["state"] for call in longest] == [
+        *["completed"] * 3,
+        "started",
+        "enqueued",
+    ]
     assert (longest[0]["args"]["length"], longest[3]["dur"] > 900_000) == ("on the GPU", True)
     assert {name for _, name in tracks} >= {"incidents", "start-up", "thread 0"}
     just_one = perfetto_tracks(output("perfetto", "--rank=1", job.traces))
@@ -82,8 +88,12 @@ def test_hostile_strings_stay_text(python_job, short_deadlines, tmp_path):
     traces = hostile_traces(python_job, short_deadlines, tmp_path)
     texts = {}
     for form in ("text", "json", "markdown", "junit", "html", "perfetto", "events"):
-        options = ["--events"] if form == "events" else [f"--format={form}", "--timings", "--stacks"]
-        texts[form] = subprocess.run([REPORT, *options, traces], capture_output=True).stdout.decode()
+        options = (
+            ["--events"] if form == "events" else [f"--format={form}", "--timings", "--stacks"]
+        )
+        texts[form] = subprocess.run(
+            [REPORT, *options, traces], capture_output=True
+        ).stdout.decode()
         assert "onerror" in texts[form]
         assert not any(c < " " and c != "\n" for c in texts[form]), form
     assert MARKUP in json.loads(texts["json"])["findings"][0]["culprits"][0]["host"]

@@ -150,7 +150,12 @@ def test_nccl_that_is_linked_statically(steps, tmp_path):
         __attribute__((section(".nv_fatbin"))) const char device_code[] = "kernels";
         const char variable[] = "NCCL_SOCKET_FAMILY";
     """
-    flags = ["-D_GNU_SOURCE", "-DSIM_NCCL_VERSION=22809", f"-I{ROOT}/include", f"-I{ROOT}/tests/sim"]
+    flags = [
+        "-D_GNU_SOURCE",
+        "-DSIM_NCCL_VERSION=22809",
+        f"-I{ROOT}/include",
+        f"-I{ROOT}/tests/sim",
+    ]
     program = compile_c(
         tmp_path / "static", as_in_nccl, *flags, *sources, "-xnone", BUILD / "sim/libcuda.so.1"
     )

@@ -43,7 +43,9 @@ class User:
         shutil.copytree(BUILD / "sim", self.home / "sim")
         shutil.copy(JOB, self.home)
         start = ["init", "allreduce", "sync", "meet"]
-        ranks = all_ranks(lambda rank: [*start, "sleep" if rank == 1 else "allreduce", "sync"], "./job")
+        ranks = all_ranks(
+            lambda rank: [*start, "sleep" if rank == 1 else "allreduce", "sync"], "./job"
+        )
         (self.home / "ranks").write_text(f"export JOB_DIR=. LD_LIBRARY_PATH=sim; {ranks}")
         said = self.run("NCCLWATCH_COLLECTIVE_TIMEOUT=1 ncclwatch run -- bash ranks", 124)
         assert "rank 1 never called ncclAllReduce [proved]" in said
@@ -83,7 +85,9 @@ def test_wheel_and_tarball(user, tmp_path):
         assert str(ROOT).encode() not in path.read_bytes(), path
     glibc = next(BUILD.glob("dist-env/*/sysroot/lib64"))
     old_loader = [glibc / "ld-2.28.so", "--library-path", glibc, prefix / "bin/ncclwatch-report"]
-    said = subprocess.run([*old_loader, user.home / "ncclwatch-bundle.tar.gz"], stdout=subprocess.PIPE)
+    said = subprocess.run(
+        [*old_loader, user.home / "ncclwatch-bundle.tar.gz"], stdout=subprocess.PIPE
+    )
     assert b"rank 1 never called ncclAllReduce" in said.stdout
 
 
@@ -134,9 +138,20 @@ def help_of(*command):
 
 @pytest.mark.sim_only
 def test_man_pages_have_every_option_and_help_has_examples():
-    pages = {"ncclwatch-report": [[REPORT]], "ncclwatch": [[COMMAND], *([COMMAND, c] for c in COMMANDS)]}
+    pages = {
+        "ncclwatch-report": [[REPORT]],
+        "ncclwatch": [[COMMAND], *([COMMAND, c] for c in COMMANDS)],
+    }
     for name, commands in pages.items():
-        groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=999n", ROOT / f"packaging/{name}.1"]
+        groff = [
+            "groff",
+            "-man",
+            "-ww",
+            "-Tascii",
+            "-P-cbou",
+            "-rLL=999n",
+            ROOT / f"packaging/{name}.1",
+        ]
         page = subprocess.run(groff, capture_output=True, text=True, check=True)
         assert page.stderr == ""
         for command in commands:
@@ -161,7 +176,8 @@ def test_man_pages_have_every_option_and_help_has_examples():
 def test_completion(line, choices):
     script = f"""
         . {ROOT}/packaging/ncclwatch.bash
-        COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}; _ncclwatch; echo "${{COMPREPLY[*]}}"
+        COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}
+        _ncclwatch; echo "${{COMPREPLY[*]}}"
     """
     env = {"PATH": f"{COMMAND.parent}:/usr/bin:/bin"}
     assert subprocess.check_output(["bash", "-c", script], env=env, text=True).strip() == choices

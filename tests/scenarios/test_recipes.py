@@ -20,7 +20,12 @@ def read_yaml(path):
 
 
 def test_torchrun(launch, two_hosts):
-    node = [EXAMPLES / "torchrun/node.sh", "--nnodes=2", "--master-addr=node-a", "--nproc-per-node=2"]
+    node = [
+        EXAMPLES / "torchrun/node.sh",
+        "--nnodes=2",
+        "--master-addr=node-a",
+        "--nproc-per-node=2",
+    ]
     rank = f"NCCL_HOSTID=$RANK LD_LIBRARY_PATH={BUILD}/sim exec python {JOBS}/ctypes_job.py skip"
     commands = [[*node, f"--node-rank={n}", "--no-python", "sh", "-c", rank] for n in range(2)]
     env = {**ENV, "NCCLWATCH_TIMEOUT": 1, "ODD_RANK": 3, "NCCL_SOCKET_IFNAME": "eth0"}
@@ -82,4 +87,6 @@ def test_script_of_the_gitlab_recipe_leaves_its_artifacts(launch, tmp_path):
     job = launch([["bash", "-c", script]], env=env, shim=False).finish()
     assert job.stdout(0) == "124\n"
     assert all((job.folder / name).exists() for name in recipe["artifacts"]["paths"])
-    assert 'type="rank-absent"' in (job.folder / recipe["artifacts"]["reports"]["junit"]).read_text()
+    assert (
+        'type="rank-absent"' in (job.folder / recipe["artifacts"]["reports"]["junit"]).read_text()
+    )

@@ -146,7 +146,9 @@ def test_idle_server_is_ended_only_by_the_limit(run):
     job = run(job_with(["input"], usual=["broadcast root=1", "sync"]), "-m1", "--limit=6")
     assert job.wait() == [124]
     said = job.stderr(0)
-    assert said.index("without limit") < said.index("the limit of 6 s") < said.index("Cause    idle")
+    assert (
+        said.index("without limit") < said.index("the limit of 6 s") < said.index("Cause    idle")
+    )
 
 
 def test_limit_shows_where_a_job_with_no_stall_is(run):
@@ -177,13 +179,20 @@ def test_kill_world_lets_a_suite_go_on(run):
 
 def test_kill_world_where_the_command_itself_is_the_hung_rank(run):
     steps = shlex.join([str(JOB), *START])
-    script = f"RANK=1 NCCL_HOSTID=1 WORLD_SIZE=2 {steps} sleep & WORLD_SIZE=2 exec {steps} spin allreduce sync"
-    job = run(script, "--kill=world")
+    script = f"RANK=1 NCCL_HOSTID=1 {steps} sleep & exec {steps} spin allreduce sync"
+    job = run(script, "--kill=world", env={"WORLD_SIZE": 2})
     assert (job.wait(), job.survivors()) == ([124], [])
 
 
 def test_as_pid_1(run, host, tmp_path):
-    as_pid_1 = [*host.enter(tmp_path / "job0"), "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    as_pid_1 = [
+        *host.enter(tmp_path / "job0"),
+        "unshare",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]
     job = run(f"(sleep 0.1 &); {HANGS}", before=as_pid_1)
     assert job.wait() == [124]
     assert ABSENT in job.stderr(0)
@@ -197,7 +206,9 @@ def test_github_gets_a_summary_and_one_annotation(run, tmp_path):
     job = run(HANGS + again, "--kill=world", env={**env, "NCCLWATCH_RUN": "50%"})
     assert job.wait() == [124]
     [annotation] = [line for line in job.stdout(0).splitlines() if line]
-    assert re.fullmatch(f"::error title=ncclwatch stalled::STALLED .*{ABSENT}.*%0A.*50%25.*", annotation)
+    assert re.fullmatch(
+        f"::error title=ncclwatch stalled::STALLED .*{ABSENT}.*%0A.*50%25.*", annotation
+    )
     assert (tmp_path / "summary").read_text().count("## STALLED") == 2
     assert job.stderr(0).count("::stop-commands::") == 2
 
@@ -258,7 +269,9 @@ def test_setuid_command(tmp_path):
 
 def test_text_log_in_place_of_traces(tmp_path):
     (tmp_path / "job.log").write_text("NCCL INFO Bootstrap : Using eth0\n")
-    result = subprocess.run([COMMAND, "report", tmp_path / "job.log"], capture_output=True, text=True)
+    result = subprocess.run(
+        [COMMAND, "report", tmp_path / "job.log"], capture_output=True, text=True
+    )
     assert (result.returncode, "That is text" in result.stderr) == (2, True)
     assert "ncclwatch run -- COMMAND" in result.stderr
 

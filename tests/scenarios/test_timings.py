@@ -67,7 +67,12 @@ def test_groups_and_graphs_are_counted_once(steps):
     def script(rank):
         ring = [f"send peer={(rank + 1) % 3}", f"recv peer={(rank + 2) % 3}"]
         graph = ["capture", "allreduce count=8 repeat=3", "endcapture", "replay repeat=4"]
-        return ["init", *["group", "allreduce", "endgroup", "group", *ring, "endgroup"] * 2, *graph, "sync"]
+        return [
+            "init",
+            *["group", "allreduce", "endgroup", "group", *ring, "endgroup"] * 2,
+            *graph,
+            "sync",
+        ]
 
     rows = timings_of(steps(script).finish().traces)["operations"]
     assert {row["operation"]: (row["calls"], row["bytes"], row["timed"]) for row in rows} == {
@@ -113,7 +118,9 @@ def test_straggler_is_a_note_on_a_healthy_job(steps, tmp_path):
 @pytest.mark.sim_only
 def test_ranks_that_are_late_in_turn_are_no_stragglers(steps):
     def script(rank):
-        turns = [[f"sleep seconds={0.02 * (n % 3 == rank)}", "allreduce", "sync"] for n in range(45)]
+        turns = [
+            [f"sleep seconds={0.02 * (n % 3 == rank)}", "allreduce", "sync"] for n in range(45)
+        ]
         return ["init", *(step for turn in turns for step in turn)]
 
     timings = timings_of(steps(script).finish().traces)

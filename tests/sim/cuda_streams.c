@@ -144,7 +144,9 @@ int cuEventCreate(nw_event *event, unsigned flags)
     if (!context)
         return NW_CU_INVALID_CONTEXT;
     *event = calloc(1, sizeof **event);
-    **event = (struct CUevent_st){.context = context, .resets = context->resets, .timed = !(flags & NW_CU_EVENT_DISABLE_TIMING)};
+    **event = (struct CUevent_st){.context = context,
+                                  .resets = context->resets,
+                                  .timed = !(flags & NW_CU_EVENT_DISABLE_TIMING)};
     if (__atomic_add_fetch(&events, 1, __ATOMIC_RELAXED) > MOST_EVENTS)
         sim_crash("events are leaking");
     return 0;

@@ -137,7 +137,7 @@ lint:
 
 .PHONY: lint-checks
 lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	clang-tidy --quiet $(CXX_SOURCES) -- -Wall -Wextra -isystem \
 	    $$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') 2>/dev/null
 	$(BUILD)/venv/bin/ruff check -q
@@ -153,5 +153,5 @@ $(BUILD)/lint/%.o: %.c .clang-tidy
 	$(CC) $(LINT_FLAGS) -O2 -MMD -MP -c -o $@ $<
 
 format:
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(BUILD)/venv/bin/ruff format -q

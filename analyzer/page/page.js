@@ -258,7 +258,7 @@ function drawRanks() {
   ];
 }
 
-const BOX = { width: 220, height: 66, across: 280, down: 84, margin: 30 };
+const BOX = { width: 196, height: 66, across: 234, down: 84, margin: 30 };
 
 // An edge that doesn't lead towards the roots closes a cycle, and goes round over the top.
 function drawEdge(from, to) {
@@ -273,7 +273,7 @@ function drawEdge(from, to) {
 
 function drawBox(box) {
   const fit = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-  const line = (kind, row, text) => shape("text", { class: kind, x: box.x + 10, y: box.y + 20 + row * 18 }, fit(text, row ? 30 : 22));
+  const line = (kind, row, text) => shape("text", { class: kind, x: box.x + 10, y: box.y + 20 + row * 18 }, fit(text, row ? 27 : 20));
   return shape(
     "g",
     { class: box.is_root ? "root" : "" },
@@ -290,7 +290,7 @@ function drawWaits() {
     heights[box.depth] = (heights[box.depth] ?? 0) + 1;
     return { ...box, x: 3 + box.depth * BOX.across, y: BOX.margin + (heights[box.depth] - 1) * BOX.down };
   });
-  const size = { width: heights.length * BOX.across - 50, height: BOX.margin + Math.max(...heights.flat()) * BOX.down };
+  const size = { width: heights.length * BOX.across - 32, height: BOX.margin + Math.max(...heights.flat()) * BOX.down };
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" };
   const picture = shape(
     "svg",

@@ -6,7 +6,7 @@
 
 #define MOST_APART 12
 #define MOST_BOXES 48
-#define LONGEST_NAMES 22
+#define LONGEST_NAMES 20
 
 struct box {
     guint index;
@@ -84,7 +84,7 @@ static struct nw_words name_parties(const struct box *box)
     }
     struct nw_words names = ranks->len ? name_ranks(ranks) : words("ranks with no trace");
     return strlen(names.text) > LONGEST_NAMES && ranks->len > 1
-               ? words("%u %s", ranks->len, names.text)
+               ? words("%u ranks: %s", ranks->len, strchr(names.text, ' ') + 1)
                : names;
 }
 

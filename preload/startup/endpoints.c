@@ -143,7 +143,9 @@ void nw_attempt_failed(struct nw_endpoint *endpoint, unsigned call, int error)
     endpoint->error = error;
     NW_STORE(endpoint->failed_ns, now);
     NW_CLEAR_BITS(endpoint->flags, NW_ENDPOINT_PENDING);
-    NW_STORE(endpoint->wait.seen_ns, now);
+    /* The watchdog may have seen it end long before the job came to ask. */
+    if (!(NW_LOAD(endpoint->wait.flags) & NW_WAIT_POLLED))
+        NW_STORE(endpoint->wait.seen_ns, now);
     NW_SET_BITS(endpoint->wait.flags, NW_WAIT_POLLED);
     if (error != ENOENT && error != EEXIST) /* programs probe for segments that way */
         nw_keep_trace();

@@ -215,7 +215,7 @@ void nw_connect_look_in(struct nw_endpoint *endpoint)
     } else if (state != TCP_SYN_SENT &&
                nw_now() - NW_LOAD(endpoint->wait.seen_ns) > NW_SECOND / 20) {
         /* It has failed or been dropped. (A new attempt looks the same for a moment.) */
-        NW_STORE(endpoint->wait.seen_ns, endpoint->wait.counted_ns);
+        NW_STORE(endpoint->wait.seen_ns, NW_LOAD(endpoint->wait.counted_ns));
         NW_SET_BITS(endpoint->wait.flags, NW_WAIT_POLLED);
     }
 }

@@ -11,9 +11,10 @@ static void restart(struct nw_wait *wait, uint64_t since)
 static uint64_t time_waited(struct nw_wait *wait, const struct nw_moment *moment)
 {
     uint64_t seen = NW_LOAD(wait->flags) & NW_WAIT_POLLED ? NW_LOAD(wait->seen_ns) : moment->now;
-    uint64_t counted =
-        wait->counted_ns > moment->resumed_ns ? NW_LOAD(wait->counted_ns) : moment->resumed_ns;
+    uint64_t counted = NW_LOAD(wait->counted_ns);
     uint64_t waited = NW_LOAD(wait->waited_ns);
+    if (counted < moment->resumed_ns)
+        counted = moment->resumed_ns;
     if (seen > moment->now)
         seen = moment->now;
     if (seen > counted) {

@@ -79,6 +79,22 @@ def test_waits_that_end(plain, code):
     assert job.finish().stderr(0) == "job: ready\n"
 
 
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "s.close()",
+        "s.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)",
+        "s.connect_ex(address)",
+        "try: s.recv(1)\nexcept OSError: pass",
+    ],
+    ids=["close", "SO_ERROR", "connect", "recv"],
+)
+def test_failure_noticed_late_was_not_waited_for(plain, notice):
+    code = "s = socket.socket(); s.setblocking(False); s.connect_ex(address); time.sleep(1)\n"
+    job = plain(code + notice + "\ntime.sleep(0.5)", NCCLWATCH_CONNECT_TIMEOUT="500ms")
+    assert job.finish().stderr(0) == "job: ready\n"
+
+
 def test_bad_deadline_gets_its_line_in_a_plain_program(plain):
     job = plain("socket.socket().connect_ex(address)", NCCLWATCH_CONNECT_TIMEOUT="soon").finish()
     assert job.stderr(0).count('NCCLWATCH_CONNECT_TIMEOUT="soon"') == 1

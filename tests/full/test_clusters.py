@@ -59,16 +59,29 @@ def test_ray(launch, two_hosts, route):
     assert report.json["world"]["others"] == 0
 
 
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=node-a
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+StateSaveLocation=/mnt
+SlurmdSpoolDir=/mnt
+SlurmctldPidFile=/mnt/a
+SlurmdPidFile=/mnt/b
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+NodeName=node-a CPUs=1
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="Slurm's daemons need root")
 def test_slurm(launch, cluster, tmp_path):
     hosts = keep_apart([cluster.add_host("node-a").plug_in(1)])
-    settings = """
-        ClusterName=test SlurmctldHost=node-a SlurmUser=root AuthType=auth/none CredType=cred/none
-        StateSaveLocation=/mnt SlurmdSpoolDir=/mnt SlurmctldPidFile=/mnt/a SlurmdPidFile=/mnt/b
-        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true
-    """.split()
-    nodes = ["NodeName=node-a CPUs=1", "PartitionName=all Nodes=ALL Default=YES State=UP\n"]
-    (tmp_path / "slurm.conf").write_text("\n".join([*settings, *nodes]))
+    (tmp_path / "slurm.conf").write_text(SLURM_CONF)
     script = f"""
         slurmctld -D & slurmd -D &
         until sinfo -h | grep -q idle; do sleep 1; done

@@ -71,7 +71,7 @@ static bool parse_limit(const char *text, uint64_t *bytes)
 
 static bool parse_interval(const char *text, uint64_t *ns)
 {
-    uint64_t interval;
+    uint64_t interval = 0;
     if (!nw_parse_duration(text, &interval) || interval < SHORTEST_INTERVAL ||
         interval > LONGEST_INTERVAL)
         return false;

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/uio.h>
 
+#include "base/base.h"
+
 static int write_parts(int fd, struct iovec *parts, size_t count)
 {
     while (count) {
@@ -31,7 +33,8 @@ static const struct nw_section *section_after(const struct nw_header *header, ui
 
 int nw_write_copy(int fd, const struct nw_header *trace, uint64_t size, uint64_t interval_ns)
 {
-    struct nw_header original = *trace;
+    struct nw_header original;
+    NW_COPY(original, *trace);
     struct nw_header copy = original;
     struct iovec parts[NW_MAX_SECTIONS + 1] = {{&copy, sizeof copy}};
     size_t count = 1;

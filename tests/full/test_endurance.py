@@ -14,6 +14,7 @@ import pytest
 from runner import BUILD, ROOT, compilers_library, run_report
 from tracefile import COMMS, OPS, TraceFile
 
+SYSTEM_PYTHON = "/usr/bin/python3"  # other builds leave out parts of the suite
 SUITES = "socket ssl asyncio subprocess multiprocessing_fork threading signal os ctypes"
 RECORDING = (
     "bit_identical or skipped_collective or warn_goes_on or action_ends or more_communicators"
@@ -84,33 +85,27 @@ def test_thousand_kills_at_random_moments(steps):
 @pytest.mark.parametrize("suite", SUITES.split())
 def test_cpythons_suite_gives_the_same_results(launch, host, suite):
     """VSOCK is left out: a network namespace doesn't contain it."""
-    if subprocess.run([sys.executable, "-c", "import test.test_os"], check=False).returncode:
-        pytest.skip("this Python has no test suite")
-    command = [
-        sys.executable,
-        "-m",
-        "test",
-        "-v",
-        "--timeout=600",
-        "-i",
-        "*VSOCK*",
-        f"test_{suite}",
-    ]
-    failures = []
+    command = [SYSTEM_PYTHON, "-m", "test", "-v", "--timeout=600", "-i", "*VSOCK*", f"test_{suite}"]
+    results = []
     for shim in (False, True):
         job = launch([command], env={"NCCLWATCH_SCOPE": "all"}, shim=shim, hosts=[host])
         job.patience = 900
         job.wait()
-        assert re.search(r"^Ran [1-9]\d* tests", job.stdout(0), re.MULTILINE)
-        failures.append(set(re.findall(r"^(?:FAIL|ERROR): (.*)", job.stdout(0), re.MULTILINE)))
-    assert failures[1] == failures[0]
+        ran = sum(map(int, re.findall(r"^Ran (\d+) tests", job.stdout(0), re.MULTILINE)))
+        results.append(
+            (ran, set(re.findall(r"^(?:FAIL|ERROR): (.*)", job.stdout(0), re.MULTILINE)))
+        )
+    print(results)
+    assert results[0][0] > 10
+    assert results[1] == results[0]
 
 
 @pytest.mark.parametrize(
     ("sanitizers", "runtime", "chosen"),
     [
         ("address,undefined", "libasan.so", f"{RECORDING} or {SNAPSHOTS}"),
-        ("thread", "libtsan.so", f"{RECORDING} or test_faults or test_healthy"),
+        # The server forks, and TSan can't follow threads that start after a fork with threads.
+        ("thread", "libtsan.so", f"{RECORDING} or test_faults or test_healthy and not server"),
     ],
     ids=["asan", "tsan"],
 )

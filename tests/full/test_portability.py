@@ -89,7 +89,12 @@ def test_real_nccl_inside_another_library_is_noticed(launch, tmp_path):
     """Under another name and called past the shim, it is what a static one would be."""
     library = tmp_path / "libengine.so"
     shutil.copy(next((BUILD / "old-nccl").rglob("libnccl.so.2")), library)
-    code = f"import ctypes; ctypes.CDLL('{library}').pncclGetUniqueId(bytes(128))"
+    code = f"""
+from ctypes import *
+look_up = CDLL("libc.so.6").dlsym
+look_up.restype = CFUNCTYPE(c_int, c_char_p)
+look_up(c_void_p(CDLL("{library}")._handle), b"ncclGetUniqueId")(bytes(128))
+"""
     report = launch([[sys.executable, "-c", code]], env={"LD_LIBRARY_PATH": None}).finish().report()
     assert "calls were not visible" in report.first_screen
 

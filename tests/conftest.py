@@ -11,9 +11,24 @@ import pytest
 from hosts import Cluster
 from runner import JOB, JOBS, Job
 
+SURROUNDINGS = (
+    *("GITHUB_", "KUBERNETES_", "SLURM_", "OMPI_COMM_", "PMI_", "RAY_", "TORCHELASTIC_"),
+    *("MASTER_", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NCCLWATCH_", "NO_COLOR"),
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run on real NCCL and a real GPU")
+
+
+def pytest_configure():
+    """Jobs must not take the system that runs the tests for their own, or report to it."""
+    for name in [name for name in os.environ if name.startswith(SURROUNDINGS)]:
+        del os.environ[name]
+    # `&` and nohup leave signals ignored. A job inherits that, but no handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -17,6 +17,7 @@ from runner import SHIM
 
 POINTER = ctypes.c_void_p
 BATCH = 20
+SPARSEST_FROM = 8192  # launches
 WITHOUT_TIMING = 2
 
 
@@ -83,22 +84,33 @@ def two_bare_events(call, stream):
     return in_pairs(between, [ctypes.CDLL("libc.so.6").labs, driver.cuEventRecord], 40)
 
 
+def grow_old(all_reduce, arguments):
+    """Until as few calls are timed as in a long run, and the shim has all the events it needs."""
+    for _ in range(0, SPARSEST_FROM, BATCH):
+        host_time(lambda: all_reduce(*arguments))
+
+
+def compare_enqueues(age, all_reduce, arguments):
+    pairs = in_pairs(lambda way: host_time(lambda: way(*arguments)), all_reduce, 60)
+    if dist.get_rank() == 0:
+        show(f"host time of an enqueue past the shim, {age}", [a for a, _ in pairs], "us")
+        show("added by the shim", [b - a for a, b in pairs], "us")
+
+
 def within_one_process(values):
     comm = dist.group.WORLD._get_backend(torch.device("cuda"))._comm_ptr()
     stream, data = POINTER(torch.cuda.current_stream().cuda_stream), POINTER(values.data_ptr())
     arguments = (data, data, ctypes.c_size_t(256), 7, 0, POINTER(comm), stream)
     all_reduce = both_ways("libnccl.so.2", "ncclAllReduce")
     if dist.get_world_size() > 1:
-        pairs = in_pairs(lambda way: host_time(lambda: way(*arguments)), all_reduce, 60)
-        if dist.get_rank() == 0:
-            show("host time of an enqueue past the shim", [a for a, _ in pairs], "us")
-            show("added by the shim", [b - a for a, b in pairs], "us")
+        compare_enqueues("young communicator", all_reduce, arguments)
+        grow_old(all_reduce[1], arguments)
+        compare_enqueues("long run", all_reduce, arguments)
         pairs = two_bare_events(lambda: all_reduce[0](*arguments), stream)
         if dist.get_rank() == 0:
             show("added by two events alone", [b - a for a, b in pairs], "us")
         return
-    for _ in range(8192):  # until as few calls are timed as in a long run
-        all_reduce[1](*arguments)
+    grow_old(all_reduce[1], arguments)
 
     def kernel():
         torch.cuda._sleep(17_000)

@@ -130,6 +130,7 @@ class Job:
     def _environment(self, rank, size, gpu, shim):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL", "PYTEST"))}
         variables = {**inherited, "RANK": rank, "WORLD_SIZE": size, "JOB_DIR": self.folder}
+        variables["JOB_MARK"] = self.folder  # unlike JOB_DIR, no job changes it
         variables["LD_PRELOAD"] = os.environ.get("TEST_PRELOAD", SHIM) if shim else None
         variables["LD_LIBRARY_PATH"] = BUILD / "sim"
         # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
@@ -201,7 +202,7 @@ class Job:
 
     def survivors(self):
         """The processes that came from this job's commands, and still run."""
-        mark, found = f"\0JOB_DIR={self.folder}\0".encode(), []
+        mark, found = f"\0JOB_MARK={self.folder}\0".encode(), []
         for path in Path("/proc").glob("[0-9]*/environ"):
             with contextlib.suppress(OSError):
                 found += [int(path.parent.name)] * (mark in b"\0" + path.read_bytes())

@@ -168,7 +168,7 @@ def test_rank_on_a_host_whose_traces_are_elsewhere_gets_max_wait(launch, two_hos
 
 
 def test_kill_world_lets_a_suite_go_on(run):
-    suite = [sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", str(JOBS / "suite.py")]
+    suite = [sys.executable, "-m", "pytest", "-q", "--noconftest", str(JOBS / "suite.py")]
     env = {"SUITE_JOB": JOB, "SUITE_HANGS_AT": 1, "SUITE_PATIENCE": 999}
     job = run(shlex.join([*suite, "-k", "[0] or [1] or [2]"]), "--kill=world", env=env)
     assert (job.wait(), job.survivors()) == ([124], [])

@@ -70,10 +70,11 @@ def test_failed_command_gets_its_finding(run):
 
 
 def test_streams_preloads_and_status_pass_through(tmp_path):
-    script = "cat; echo $LD_PRELOAD $NCCLWATCH_ACTION; ls /proc/$$/fd | xargs; kill -USR1 $$"
+    # No pipeline: the shell may still hold its pipe when ls looks.
+    script = "cat; echo $LD_PRELOAD $NCCLWATCH_ACTION; ls -m /proc/$$/fd; kill -USR1 $$"
     env = {**os.environ, "LD_PRELOAD": "libm.so.6", "NCCLWATCH_ACTION": "abort"}
     result = plain_run(tmp_path, "bash", "-c", script, input="in\n", env=env)
-    assert result.stdout == f"in\nlibm.so.6:{SHIM} warn\n0 1 2\n"
+    assert result.stdout == f"in\nlibm.so.6:{SHIM} warn\n0, 1, 2\n"
     assert result.returncode == -signal.SIGUSR1
     assert "no process of this command left a trace" in result.stderr
     assert "ncclwatch doctor" in result.stderr

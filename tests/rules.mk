@@ -85,6 +85,7 @@ test-full: test
 	@$(REMAKE) $(COST)
 	@$(BUILD)/venv/bin/pytest -q -n 2 tests/full $(TESTS)
 	@$(BUILD)/venv/bin/python tests/campaign/campaign.py 10000 1000000
+	@$(MAKE) --no-print-directory lint LINT_DEPTH=225000
 	@$(MAKE) --no-print-directory fuzz
 
 COST := $(BUILD)/tests/cost
@@ -135,8 +136,14 @@ lint:
 	@scripts/install-deps lint
 	@$(REMAKE) lint-checks
 
-.PHONY: lint-checks
-lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
+# How many states the static analyzer explores in a function. Its own default, which test-full uses,
+# takes several times as long.
+LINT_DEPTH ?= 30000
+LINTED := $(BUILD)/lint/$(LINT_DEPTH)
+
+.PHONY: lint-c lint-checks
+lint-c: $(patsubst %.c,$(LINTED)/%.o,$(C_SOURCES))
+lint-checks: lint-c
 	@clang-format --dry-run --Werror $(C_FILES)
 	clang-tidy --quiet $(CXX_SOURCES) -- -Wall -Wextra -isystem \
 	    $$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') 2>/dev/null
@@ -147,9 +154,9 @@ lint-checks: $(patsubst %.c,$(BUILD)/lint/%.o,$(C_SOURCES))
 	$(call with_biome,lint --error-on-warnings)
 	@echo "lint: clean"
 
-$(BUILD)/lint/%.o: %.c .clang-tidy
+$(LINTED)/%.o: %.c .clang-tidy
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(LINT_FLAGS) 2>/dev/null
+	clang-tidy --quiet $< -- $(LINT_FLAGS) -Xclang -analyzer-config -Xclang max-nodes=$(LINT_DEPTH) 2>/dev/null
 	$(CC) $(LINT_FLAGS) -O2 -MMD -MP -c -o $@ $<
 
 format:

@@ -59,12 +59,22 @@ static bool is_runtime(const struct module *module)
            strstr(module->path, ".libs/");
 }
 
+/* A PLT stub or a stripped function has no name, but its caller in the same module may. */
+static const struct frame *nearest_named(const struct frame *innermost)
+{
+    for (const struct frame *frame = innermost; frame && frame->module == innermost->module;
+         frame = frame->caller)
+        if (frame->function || g_array_index(places_of(frame), struct place, 0).function)
+            return frame;
+    return innermost;
+}
+
 const struct frame *own_native_frame(const struct stack *stack)
 {
     const struct frame *end = interpreter_frame(stack);
     for (const struct frame *frame = stack->native; frame != end; frame = frame->caller)
         if (frame->module && !is_runtime(frame->module))
-            return frame;
+            return nearest_named(frame);
     return NULL;
 }
 

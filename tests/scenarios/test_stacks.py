@@ -93,6 +93,19 @@ def test_native_stack_is_whole_and_has_no_dead_frames(
 
 
 @sim_only
+@pytest.mark.parametrize(
+    ("exported", "expected"),
+    [("_ZN6device5flush*;", "in device::flush (extension.so)"), ("", "in extension.so+0x")],
+)
+def test_code_without_a_name_is_placed_by_its_caller(stuck, tmp_path, exported, expected):
+    """As when a rank is caught in a PLT stub, which a test can't time."""
+    (tmp_path / "exports").write_text(f"{{ global: PyInit_*; {exported} local: *; }};")
+    env = build_extension(tmp_path, "-s", f"-Wl,--version-script={tmp_path / 'exports'}")
+    job = stuck("spins_in_an_extension", env=env)
+    assert_found_in(job, f"rank 1: {expected}", place("spins_in_an_extension"))
+
+
+@sim_only
 def test_another_build_of_a_library_is_not_trusted(stuck, tmp_path):
     job = stuck("sleeps_in_an_extension", env=build_extension(tmp_path))
     assert_found_in(job, "extension.cpp")

@@ -1,8 +1,11 @@
 /* Gathers processes, and sorts them into worlds. */
 #include "model/model.h"
 
+#include "common/heap.h"
 #include "common/progress.h"
 #include "model/liveness.h"
+
+#define MANY_PROCESSES 256
 
 static void world_free(void *data)
 {
@@ -51,6 +54,8 @@ void model_add(struct origin *origin, const struct trace *trace, void *data)
     char *identity = g_strdup_printf("%s %" PRIu64 " %u %" PRIu64, info->boot_id,
                                      info->pid_namespace, info->pid, info->opened_ns);
     guint place = GPOINTER_TO_UINT(g_hash_table_lookup(model->by_identity, identity));
+    if (model->processes->len >= MANY_PROCESSES)
+        prefer_huge_pages();
     if (!place) {
         g_ptr_array_add(model->processes, process_new(origin, trace));
         place = model->processes->len;

@@ -12,7 +12,6 @@ from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[2] / os.environ.get("BUILD", "build")
 OPERATIONS = 2000
-RUNS = 5
 
 
 def measure(command):
@@ -25,23 +24,54 @@ def measure(command):
         return time.perf_counter() - began, int(peak.read()) / 1024, run.stdout + run.stderr
 
 
-def measure_report(ranks, operations, shape):
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        command = [BUILD / "tests/generate", folder, str(ranks), str(operations), shape]
-        culprit = json.loads(subprocess.check_output(command))["faults"][0]["rank"]
-        os.sync()
-        report = [BUILD / "bin/ncclwatch-report", "--format=json", folder]
-        times, peaks, outputs = zip(*(measure(report) for _ in range(RUNS)))
+def generate(folder, ranks, operations, shape):
+    """Returns the absent rank."""
+    folder.mkdir()
+    command = [BUILD / "tests/generate", folder, str(ranks), str(operations), shape]
+    return json.loads(subprocess.check_output(command))["faults"][0]["rank"]
+
+
+def summarize(ranks, culprit, runs, label):
+    times, peaks, outputs = zip(*runs)
     [finding] = json.loads(outputs[0])["findings"]
     assert [c["rank"] for c in finding["culprits"]] == [culprit], finding
     seconds = statistics.median(times)
     print(
-        f"ncclwatch-report {ranks:7} ranks, {shape:4} {operations:4} calls: {seconds:7.3f} s "
+        f"ncclwatch-report {ranks:7} ranks, {label}: {seconds:7.3f} s "
         f"({min(times):.3f} to {max(times):.3f}), {max(peaks):5.0f} MiB; "
         f"a rank: {seconds / ranks * 1e6:.0f} us, {max(peaks) * 1024 / ranks:.1f} KiB",
         flush=True,
     )
-    return seconds, culprit
+    return seconds
+
+
+def compare_sizes(runs):
+    """Round by round, so that the machine's drift cancels."""
+    smallest, *others = runs
+    for ranks in others:
+        ratios = [own[0] / small[0] for own, small in zip(runs[ranks], runs[smallest])]
+        low, middle, high = statistics.quantiles(ratios, n=4)
+        print(
+            f"{ranks // smallest} times the ranks: {middle:.1f} times the time "
+            f"(quartiles {low:.1f} to {high:.1f})"
+        )
+
+
+def measure_reports(sizes, operations, shape, rounds=5):
+    """Sizes take turns. Returns the last one's seconds and its absent rank."""
+    runs = {ranks: [] for ranks in sizes}
+    with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+        folders = {ranks: Path(scratch, str(ranks)) for ranks in sizes}
+        culprits = [generate(folders[ranks], ranks, operations, shape) for ranks in sizes]
+        os.sync()
+        for _ in range(rounds):
+            for ranks, folder in folders.items():
+                report = [BUILD / "bin/ncclwatch-report", "--format=json", folder]
+                runs[ranks].append(measure(report))
+    label = f"{shape:4} {operations:4} calls"
+    seconds = [summarize(size, rank, runs[size], label) for size, rank in zip(sizes, culprits)]
+    compare_sizes(runs)
+    return seconds[-1], culprits[-1]
 
 
 def flight_recorder_entry(number):
@@ -77,8 +107,7 @@ def measure_torchfrtrace(ranks, culprit):
     return seconds
 
 
-ours, absent_rank = measure_report(1024, OPERATIONS, "flat")
+ours, absent_rank = measure_reports([1024], OPERATIONS, "flat")
 print(f"{measure_torchfrtrace(1024, absent_rank) / ours:.0f} times as fast")
-for size in (1024, 4096, 16384):
-    measure_report(size, OPERATIONS, "3d")
-measure_report(100_000, 30, "3d")
+measure_reports([1024, 4096, 16384], OPERATIONS, "3d", rounds=31)
+measure_reports([100_000], 30, "3d")

@@ -128,7 +128,9 @@ def test_names_within_sentences_are_redacted(tmp_path):
         r"file=/path-\d+ \(/path-\d+/lib.so\) c10d::work 127.0.0.1 NCCL 2.28.9"
     )
     assert re.search(pattern, run_report("--events", bundle).stdout)
-    assert not re.search(rb"(?i)bob|alpha7|stranger|db8", gzip.decompress(bundle.read_bytes()))
+    # Aliases are random hex, in which a few digits of an address would turn up by chance.
+    private = rb"(?i)bob|alpha7|stranger|2001:db8|198\.51\.100\."
+    assert not re.search(private, gzip.decompress(bundle.read_bytes()))
 
 
 def test_one_job_of_many_through_a_pipe(tmp_path):

@@ -1,4 +1,4 @@
-"""Builds the wheel and the tarball. Both hold what `make install` would put under a prefix.
+"""Builds the wheel and the tarball. Both hold what `make install` installs.
 
 pip calls build_wheel(), which links against this machine's libraries. `make dist` runs this file,
 which builds for glibc 2.28 against a conda-forge environment, and carries its libraries along.
@@ -61,6 +61,8 @@ def write_wheel(prefix: Path, folder: Path, system: str) -> str:
     contents = {}
     for path in files_under(prefix):
         place = f"data/{path.relative_to(prefix)}".replace("data/bin/", "scripts/", 1)
+        # `pip install --target` throws lib away.
+        place = re.sub("^data/lib/(ncclwatch/)?", "data/libexec/ncclwatch/", place)
         contents[f"{NAME}.data/{place}"] = (path.read_bytes(), path.stat().st_mode)
     for name, text in (("METADATA", METADATA), ("WHEEL", about)):
         contents[f"{info}/{name}"] = (text.encode(), 0o100644)
@@ -106,7 +108,7 @@ def settings_for(environment: Path) -> list[str]:
         # RPATH, unlike RUNPATH, comes before the job's LD_LIBRARY_PATH.
         f"ANALYZER_LIBS=-L{environment}/lib -lglib-2.0 -ljson-c -ldw -lelf -larchive -l:libsupc++.a"
         f" -Wl,-rpath-link,{environment}/lib,--disable-new-dtags"
-        ",-rpath,'$$ORIGIN/../lib/ncclwatch'",
+        ",-rpath,'$$ORIGIN/../lib/ncclwatch:$$ORIGIN/../libexec/ncclwatch'",
     ]
 
 
@@ -126,8 +128,9 @@ def carry_libraries(prefix: Path, environment: Path) -> None:
             shutil.copytree(source / "info/licenses", licences / package["name"])
             listing += "{name} {version} (build {build}): {license}\n".format(**package)
     (licences / "README").write_text(
-        "The libraries in lib/ncclwatch are conda-forge's builds of these packages, unchanged and\n"
-        "linked dynamically, so you may replace them. Each one's feedstock names its source.\n\n"
+        "The libraries in lib/ncclwatch (the wheel's libexec/ncclwatch) are conda-forge's builds\n"
+        "of these packages, unchanged and linked dynamically, so you may replace them. Each one's\n"
+        "feedstock names its source.\n\n"
         + listing
     )
 

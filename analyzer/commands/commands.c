@@ -25,11 +25,15 @@ char *find_shim(void)
 {
     g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *folder = g_path_get_dirname(self ? self : ".");
-    char *shim = g_canonicalize_filename("../lib/libncclwatch.so", self ? folder : NULL);
-    if (g_file_test(shim, G_FILE_TEST_IS_REGULAR))
-        return shim;
-    complain("%s is missing; bin and lib must stay side by side", shim);
-    g_free(shim);
+    g_autofree char *prefix = g_canonicalize_filename("..", self ? folder : NULL);
+    static const char *const places[] = {"lib", "libexec/ncclwatch"}; /* the second is a wheel's */
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autofree char *shim = g_build_filename(prefix, places[i], "libncclwatch.so", NULL);
+        if (g_file_test(shim, G_FILE_TEST_IS_REGULAR))
+            return g_steal_pointer(&shim);
+    }
+    complain("libncclwatch.so is missing from %s; bin must stay beside lib, or a wheel's libexec",
+             prefix);
     return NULL;
 }
 

@@ -1,5 +1,6 @@
 """Installing it, outside the checkout and as an ordinary user."""
 
+import functools
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from runner import BUILD, COMMAND, JOB, REPORT, ROOT, all_ranks
+from runner import BUILD, COMMAND, JOB, REPORT, ROOT, SHIM, all_ranks
 
 IS_ROOT = os.geteuid() == 0
 NOBODY = 65534
@@ -51,7 +52,12 @@ class User:
         assert "rank 1 never called ncclAllReduce [proved]" in said
         said = self.run("ncclwatch collect; ncclwatch-report ncclwatch-bundle.tar.gz", 1)
         assert "rank 1: in rest (job.c:" in said
-        assert self.run("ncclwatch --lib") == f"{self.home}/env/lib/libncclwatch.so\n"
+        assert self.run("ncclwatch --lib") == f"{self.home}/env/libexec/ncclwatch/{SHIM.name}\n"
+
+    def assert_needs_only_glibc(self):
+        libraries = re.findall(r"(\S+) => (\S+)", self.run("ldd env/bin/ncclwatch"))
+        foreign = {name.split(".so")[0] for name, path in libraries if str(self.home) not in path}
+        assert foreign <= {"libc", "libdl", "libm", "libpthread", "librt"}
 
 
 @pytest.fixture
@@ -60,6 +66,12 @@ def user():
         yield User(Path(home))
 
 
+def install_into(folder, wheel):
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--target", folder]
+    subprocess.run([*pip, wheel], check=True)
+
+
+@functools.cache
 def make_dist():
     if not (BUILD / "dist-env").exists():
         pytest.skip("no micromamba")
@@ -72,9 +84,7 @@ def test_wheel_and_tarball(user, tmp_path):
     wheel, tarball = make_dist()
     user.pip_install(shutil.copy(wheel, user.home))
     user.assert_gets_the_report()
-    libraries = re.findall(r"(\S+) => (\S+)", user.run("ldd env/bin/ncclwatch"))
-    foreign = {name.split(".so")[0] for name, path in libraries if str(user.home) not in path}
-    assert foreign <= {"libc", "libdl", "libm", "libpthread", "librt"}
+    user.assert_needs_only_glibc()
     user.run("pip uninstall -qy ncclwatch; ! find env -type f | grep -i ncclwatch")
 
     with tarfile.open(tarball) as archive:
@@ -92,6 +102,13 @@ def test_wheel_and_tarball(user, tmp_path):
 
 
 @pytest.mark.sim_only
+def test_wheel_in_a_plain_folder(user):
+    install_into(user.home / "env", make_dist()[0])
+    user.assert_gets_the_report()
+    user.assert_needs_only_glibc()
+
+
+@pytest.mark.sim_only
 def test_git_url(user):
     names = subprocess.check_output(["git", "-C", ROOT, "ls-files", "-co", "--exclude-standard"])
     for name in filter(lambda own: (ROOT / own).exists(), names.decode().splitlines()):
@@ -106,8 +123,7 @@ def test_git_url(user):
 @pytest.mark.gpu_only
 def test_wheel_ends_a_hung_torchrun_job(launch, tmp_path):
     wheel = next((BUILD / "dist").glob("*.whl"), None) or pytest.skip("run make dist first")
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--target", tmp_path / "env"]
-    subprocess.run([*pip, wheel], check=True)
+    install_into(tmp_path / "env", wheel)
     run = [tmp_path / "env/bin/ncclwatch", "run", "--timeout=5", "--", sys.executable]
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command = [*run, *torchrun, "--nproc-per-node=3", ROOT / "examples/graph_hang.py"]

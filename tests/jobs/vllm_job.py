@@ -15,10 +15,14 @@ import traceback
 from pathlib import Path
 
 import torch
-import vllm.platforms
 import zmq
 import zmq.asyncio
-from vllm.platforms.interface import Platform, PlatformEnum
+
+# Where vLLM finds a GPU, importing it loads its compiled kernels.
+sys.modules["vllm.third_party.pynvml"] = None
+
+import vllm.platforms  # noqa: E402
+from vllm.platforms.interface import Platform, PlatformEnum  # noqa: E402
 
 SCENARIO, ON_GPU = sys.argv[1], sys.argv[2] == "gpu"
 FOLDER = Path(os.environ["JOB_DIR"])
@@ -28,8 +32,6 @@ processes = multiprocessing.get_context("spawn" if ON_GPU else "fork")
 
 
 class PlainPlatform(Platform):
-    """vLLM's own would load its compiled kernels."""
-
     _enum = PlatformEnum.CUDA if ON_GPU else PlatformEnum.UNSPECIFIED
 
 

@@ -183,7 +183,8 @@ def test_durations_agree_with_pytorchs_own_events(python_job):
 
 
 def test_events_of_one_rank(hang):
-    job = hang(["allreduce count=77"], odd=[])
+    # NCCL connects each algorithm at its first use, and that call would wait on the host.
+    job = hang(["allreduce count=77"], odd=[], setup=["allreduce count=77"])
     lines = run_report("--events", "--rank", "0", job.traces).stdout.splitlines()
     assert all(re.match(r"[\d-]+T[\d:.]+Z rank=0 host=\S+ pid=\d+ \S", line) for line in lines)
     assert lines == sorted(lines, key=lambda line: line.split()[0])
@@ -191,7 +192,7 @@ def test_events_of_one_rank(hang):
         r"ncclCommInitRank\w* comm=\w{8} .*state=returned",
         r"connect to 127.0.0.1:\d+, by libnccl",
         r"ncclAllReduce\(1024 x float32, sum\) .*position=3 .*gpu_us=\S+ state=completed",
-        r"ncclAllReduce\(77 x float32, sum\) .*position=4 .*state=started",
+        r"ncclAllReduce\(77 x float32, sum\) .*position=5 .*state=started",
         r"STALL after .* in ncclAllReduce\(77 ",
     ):
         assert any(re.search(pattern, line) for line in lines), pattern

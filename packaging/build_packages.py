@@ -130,8 +130,7 @@ def carry_libraries(prefix: Path, environment: Path) -> None:
     (licences / "README").write_text(
         "The libraries in lib/ncclwatch (the wheel's libexec/ncclwatch) are conda-forge's builds\n"
         "of these packages, unchanged and linked dynamically, so you may replace them. Each one's\n"
-        "feedstock names its source.\n\n"
-        + listing
+        "feedstock names its source.\n\n" + listing
     )
 
 

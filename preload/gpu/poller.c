@@ -11,12 +11,16 @@
 #include "lifecycle.h"
 
 #define POLL_INTERVAL (100 * NW_MILLISECOND)
+#define RESTING_INTERVAL (500 * NW_MILLISECOND)
+#define RESTS_AFTER (2 * NW_SECOND)
 #define CATCH_UP_LIMIT (250 * NW_MILLISECOND)
 
 static struct {
     pthread_mutex_t lock; /* held while it uses events */
     uint32_t asked;
     uint32_t answered;
+    uint64_t worked_ns;
+    bool resting;
     bool running;
     bool stopping;
     bool exit_handler_set;
@@ -163,6 +167,12 @@ static void relax_capture_mode(void)
         poller.relaxed = nw_driver()->exchange_capture_mode(&mode) == NW_CU_SUCCESS;
 }
 
+static bool has_work(const struct nw_live_comm *comm)
+{
+    return NW_LOAD(comm->track) && !NW_LOAD(comm->entry->frozen_ns) &&
+           NW_LOAD(comm->entry->launches.completed) < NW_LOAD(comm->entry->launches_issued);
+}
+
 static void poll_comm(struct nw_live_comm *comm)
 {
     struct nw_comm *entry = comm->entry;
@@ -178,7 +188,8 @@ static void poll_comm(struct nw_live_comm *comm)
 
     uint64_t now = nw_now();
     if (!NW_LOAD(entry->frozen_ns)) {
-        if (track && entry->launches.completed < NW_LOAD(entry->launches_issued)) {
+        if (track && has_work(comm)) {
+            poller.worked_ns = now;
             bool pushed = context && nw_context_enter(context);
             poll_track(entry, track, now);
             nw_stopwatches_read(&track->stopwatches, entry);
@@ -199,7 +210,9 @@ static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "ncclwatch-poll");
     for (bool last = false; !last;) {
-        nw_sleep_while(&poller.asked, poller.answered, POLL_INTERVAL);
+        bool resting = nw_now() - poller.worked_ns > RESTS_AFTER;
+        NW_STORE(poller.resting, resting);
+        nw_sleep_while(&poller.asked, poller.answered, resting ? RESTING_INTERVAL : POLL_INTERVAL);
         uint32_t asked = NW_LOAD(poller.asked);
         last = NW_LOAD(poller.stopping);
         pthread_mutex_lock(&poller.lock);
@@ -225,10 +238,23 @@ int nw_poller_start(void)
 {
     memset(&poller, 0, sizeof poller);
     poller.running = true;
+    poller.worked_ns = nw_now();
     int error = nw_start_thread(run);
     if (error)
         poller.running = false;
     return error;
+}
+
+void nw_poller_rouse(void)
+{
+    const struct nw_live_comm *comm;
+    for (size_t i = 0; NW_LOAD(poller.resting) && (comm = nw_comm_at(i)); i++) {
+        if (has_work(comm)) {
+            NW_ADD(poller.asked, 1);
+            nw_wake(&poller.asked);
+            return;
+        }
+    }
 }
 
 void nw_poller_catch_up(void)

@@ -7,6 +7,10 @@
 /* Returns an errno value. */
 int nw_poller_start(void);
 
+/* It polls less often while the job launches nothing. This ends that rest if there is a new
+ * launch, and never waits. */
+void nw_poller_rouse(void);
+
 /* Has it poll now. Waits for that only briefly, since the driver may be stuck. */
 void nw_poller_catch_up(void);
 

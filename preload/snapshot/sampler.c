@@ -16,6 +16,7 @@
 #include "stacks/python.h"
 
 #define TICK (200 * NW_MILLISECOND)
+#define RESTING_TICK (500 * NW_MILLISECOND)
 #define QUICK_TICK (5 * NW_MILLISECOND) /* for one who asks for dumps in a row */
 #define LONGEST_SAMPLE_INTERVAL (5 * NW_SECOND)
 #define FIRST_LOOK (10 * NW_SECOND)
@@ -132,6 +133,15 @@ static void answer_stalls(bool is_own, uint64_t now)
     nw_publish_soon(false);
 }
 
+/* Where deadlines end processes, a peer's request has to be answered before the launcher acts. */
+static uint64_t tick_at(uint64_t now)
+{
+    if (now < sampler.dumped_ns + TICK)
+        return QUICK_TICK;
+    bool may_rest = now - sampler.silent_since > FIRST_LOOK && nw_settings.action == NW_ACTION_WARN;
+    return may_rest ? RESTING_TICK : TICK;
+}
+
 static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "ncclwatch-look");
@@ -152,7 +162,7 @@ static void *run(void *unused)
         snapshot_if_silent(now);
         if (now >= sampler.cgroup_due)
             sampler.cgroup_due = now + (nw_sample_cgroup() ? 0 : CGROUP_INTERVAL);
-        nw_sleep_while(&sampler.asked, asked, now < sampler.dumped_ns + TICK ? QUICK_TICK : TICK);
+        nw_sleep_while(&sampler.asked, asked, tick_at(now));
     }
     return unused;
 }

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "folder/folders.h"
 #include "folder/keeper.h"
+#include "gpu/poller.h"
 #include "gpu/syncs.h"
 #include "hooks/thread_entry.h"
 #include "ncclwatch/describe.h"
@@ -261,6 +262,7 @@ static void *run(void *unused)
         NW_STORE(nw_self->heartbeat_ns, now);
         nw_self->wall_offset_ns = (int64_t)(nw_clock(CLOCK_REALTIME) - now);
 
+        nw_poller_rouse();
         struct gpu_activity gpu = survey_gpu();
         struct nw_live_comm *comm;
         for (size_t i = 0; (comm = nw_comm_at(i)); i++)

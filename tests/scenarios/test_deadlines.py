@@ -24,13 +24,15 @@ def test_message_names_the_call_and_gives_a_command_that_works(hang, tmp_path):
     assert message.split("on communicator ")[1][:8] in report.stdout
 
 
-def test_deadline_fires_within_a_second_of_being_due(steps):
+@pytest.mark.parametrize("pause", [0, 3], ids=["at once", "after a rest"])
+def test_deadline_fires_within_a_second_of_being_due(steps, pause):
     def script(rank):
         own = ["ready", "await", "allreduce"] if rank != 1 else ["ready"]
         return ["init", "allreduce", "sync", *own, "sleep"]
 
     job = steps(script, env={"NCCLWATCH_COLLECTIVE_TIMEOUT": "2s"})
     job.await_ready()
+    time.sleep(pause)
     began = time.monotonic()
     job.release()
     job.await_condition(lambda: job.is_stalled(0), "the deadline")

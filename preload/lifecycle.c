@@ -259,7 +259,7 @@ bool nw_observe(void)
 
 static bool wake_up(void)
 {
-    if (!nw_active() && nw_observe())
+    if (NW_RARELY(!nw_active()) && nw_observe())
         advance(OBSERVING, start);
     return nw_active();
 }
@@ -268,7 +268,7 @@ bool nw_activate(void)
 {
     if (!wake_up())
         return false;
-    if (NW_LOAD(nw_self->flags) & NW_PROCESS_BYSTANDER)
+    if (NW_RARELY(NW_LOAD(nw_self->flags) & NW_PROCESS_BYSTANDER))
         NW_CLEAR_BITS(nw_self->flags, NW_PROCESS_BYSTANDER);
     return true;
 }

@@ -19,6 +19,9 @@
 #define NW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 /* For the path that every NCCL call takes, which is cold in the caches after NCCL's own work. */
 #define NW_HOT __attribute__((hot, flatten))
+#define NW_HOT_APART __attribute__((hot, flatten, noinline)) /* stays out of a hot caller */
+#define NW_USUALLY(condition) __builtin_expect(!!(condition), 1)
+#define NW_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define NW_COLD __attribute__((cold, noinline))
 /* Sanitizers call dlsym before they are ready themselves. */
 #define NW_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
@@ -45,6 +48,14 @@ static inline void nw_copy_words(void *to, const void *from, size_t size)
     for (size_t i = 0; i < size / sizeof(word); i++)
         __atomic_store_n((word *)to + i, __atomic_load_n((const word *)from + i, __ATOMIC_RELAXED),
                          __ATOMIC_RELAXED);
+}
+
+/* For the next slot of a ring, of at most 128 bytes. The driver's locks would wait for a store that
+ * missed the caches. It is harmless past the ring's end. */
+static inline void nw_prefetch(const void *start, size_t size)
+{
+    __builtin_prefetch((const char *)start + size / 2, 1);
+    __builtin_prefetch((const char *)start + size - 1, 1);
 }
 
 static inline uint64_t nw_clock(clockid_t clock)

@@ -47,7 +47,7 @@ int nw_current_device(void)
 bool nw_event_make(nw_event *event, unsigned flags)
 {
     nw_event made;
-    if (!NW_LOAD(*event) && functions.event_create(&made, flags) == NW_CU_SUCCESS)
+    if (NW_RARELY(!NW_LOAD(*event)) && functions.event_create(&made, flags) == NW_CU_SUCCESS)
         NW_STORE(*event, made);
     return NW_LOAD(*event) != NULL;
 }
@@ -67,9 +67,10 @@ enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
 {
     unsigned status = NW_CU_CAPTURE_STATUS_NONE;
     int result = nw_driver() ? functions.is_capturing(stream, &status) : NW_CU_SUCCESS;
-    if (result != NW_CU_SUCCESS) /* a default stream needs no current context to be used by NCCL */
+    /* A default stream needs no current context to be used by NCCL. */
+    if (NW_RARELY(result != NW_CU_SUCCESS))
         return result == NW_CU_INVALID_CONTEXT ? NW_NOT_CAPTURING : NW_STREAM_UNSAFE;
-    if (status == NW_CU_CAPTURE_STATUS_NONE)
+    if (NW_USUALLY(status == NW_CU_CAPTURE_STATUS_NONE))
         return NW_NOT_CAPTURING;
     if (status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)
         functions.capture_info(stream, &status, NULL, graph, NULL, NULL);
@@ -96,7 +97,7 @@ bool nw_context_enter(nw_context context)
 {
     nw_context current = NULL;
     functions.current_context(&current);
-    return current != context && functions.push_context(context) == NW_CU_SUCCESS;
+    return NW_RARELY(current != context) && functions.push_context(context) == NW_CU_SUCCESS;
 }
 
 void nw_context_leave(bool pushed)

@@ -8,7 +8,7 @@
 static struct nw_track *track_of(struct nw_live_comm *comm)
 {
     struct nw_track *track = NW_LOAD(comm->track);
-    if (track)
+    if (NW_USUALLY(track))
         return track;
     track = nw_map_scratch(sizeof *track); /* most communicators touch little of it */
     if (track && !NW_REPLACE(comm->track, NULL, track))
@@ -18,7 +18,7 @@ static struct nw_track *track_of(struct nw_live_comm *comm)
 
 static bool find_context(struct nw_track *track, const struct nw_task *task)
 {
-    if (NW_LOAD(track->context))
+    if (NW_USUALLY(NW_LOAD(track->context)))
         return true;
     nw_context context =
         nw_driver() ? nw_context_of(task->stream, task->comm->entry->device) : NULL;
@@ -82,6 +82,7 @@ NW_HOT void nw_marker_before(struct nw_task *task)
     if (!track)
         return;
     struct nw_marker *marker = rewrite(track, task);
+    nw_prefetch(marker + 1, sizeof *marker);
     /* A marker that could not be armed stays unpublished, or it would count as finished now. */
     if (arm(track, marker, task)) {
         NW_STORE(marker->state, NW_MARKER_ARMED);
@@ -98,7 +99,7 @@ static bool set(struct nw_track *track, const struct nw_task *task)
     if (task->stream == NW_CU_STREAM_PER_THREAD && task->thread != nw_thread_token())
         return false;
     bool pushed = nw_context_enter(track->context);
-    if (task->stopwatch)
+    if (NW_RARELY(task->stopwatch))
         nw_stopwatch_stop(task->stopwatch, task->stream);
     bool recorded = nw_event_record(marker->after, task->stream);
     nw_context_leave(pushed);
@@ -114,7 +115,7 @@ NW_HOT void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome o
     NW_STORE(entry->collectives.enqueued, NW_LOAD(entry->collective_lane.issued));
     if (task->launch > NW_LOAD(entry->launches.enqueued))
         NW_STORE(entry->launches.enqueued, task->launch);
-    if (track && outcome == NW_MARK && set(track, task))
+    if (NW_USUALLY(track && outcome == NW_MARK && set(track, task)))
         return;
 
     if (track && task->stopwatch)

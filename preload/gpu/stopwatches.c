@@ -44,11 +44,9 @@ static struct nw_stopwatch *take(struct nw_stopwatches *watches)
     return NULL;
 }
 
-struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task)
+NW_COLD static struct nw_stopwatch *start(struct nw_stopwatches *watches,
+                                          const struct nw_task *task)
 {
-    if (!task->total || task->several_streams || nw_settings.timing == NW_TIMING_OFF ||
-        !(nw_settings.timing == NW_TIMING_ALL || is_sampled(task)))
-        return NULL;
     struct nw_stopwatch *watch = take(watches);
     if (!watch)
         return NULL;
@@ -63,6 +61,14 @@ struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const st
         return watch;
     nw_stopwatch_drop(watch);
     return NULL;
+}
+
+struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task)
+{
+    if (!task->total || task->several_streams || nw_settings.timing == NW_TIMING_OFF ||
+        !(nw_settings.timing == NW_TIMING_ALL || is_sampled(task)))
+        return NULL;
+    return start(watches, task);
 }
 
 void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream)

@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "hooks/nccl_library.h"
 #include "lifecycle.h"
-#include "nccl/call.h"
+#include "nccl/lone.h"
 
 #define FIND_LIBRARY (-1)
 #define LIST(...) __VA_ARGS__
@@ -29,19 +29,21 @@ static void complain_of_no_target(const struct nw_call *call)
         nw_say("the job called %s, which no loaded NCCL has", nw_call_name(call->number));
 }
 
-NW_HOT static void *enter(struct nw_call *call, int index)
+NW_HOT_APART static void *enter(struct nw_call *call, int index)
 {
     int saved_errno = errno;
     bool internal;
     call->outer = inside;
     call->library = choose_library(call, index, &internal);
-    if (call->library && !internal && nw_activate()) {
+    if (NW_USUALLY(call->library && !internal && nw_activate())) {
         call->comm = nw_comm_find(call->handle);
         /* A tail call hides the true caller, and no copy may get another's communicator. */
-        if (call->comm && index == FIND_LIBRARY && call->comm->library->copy != call->library->copy)
+        if (call->comm && index == FIND_LIBRARY &&
+            NW_RARELY(call->comm->library->copy != call->library->copy))
             call->library = call->comm->library;
         inside = call->library;
-        nw_call_begin(call);
+        if (NW_RARELY(!nw_lone_begin(call)))
+            nw_call_begin(call);
     }
     inside = call->library;
     void *real = call->library ? call->library->real[call->number] : NULL;
@@ -51,11 +53,12 @@ NW_HOT static void *enter(struct nw_call *call, int index)
     return real;
 }
 
-static int leave(struct nw_call *call, int result)
+NW_HOT_APART static int leave(struct nw_call *call, int result)
 {
     if (call->caller) {
         int saved_errno = errno;
-        nw_call_end(call, result);
+        if (NW_RARELY(!nw_lone_end(call, result)))
+            nw_call_end(call, result);
         errno = saved_errno;
     }
     inside = call->outer;

@@ -8,22 +8,6 @@
 #include "nccl/keys.h"
 #include "record/totals.h"
 
-static uint8_t clamp_byte(int value, int most)
-{
-    return (uint8_t)(value < 0 || value > most ? most : value);
-}
-
-static inline __attribute__((always_inline)) struct nw_args args_of(const struct nw_call *call)
-{
-    return (struct nw_args){
-        .count = call->size > 0 ? (uint64_t)call->size : call->count,
-        .peer = call->peer,
-        .call = (uint16_t)call->number,
-        .datatype = clamp_byte(call->datatype, UINT8_MAX),
-        .reduction = clamp_byte(call->reduction, NW_NCCL_CUSTOM_REDUCTION),
-    };
-}
-
 /* A call is one piece of work, except WaitSignal, which is one for each descriptor. */
 static int piece_count(const struct nw_call *call)
 {
@@ -34,7 +18,7 @@ static int piece_count(const struct nw_call *call)
 
 static struct nw_args piece(const struct nw_call *call, int index)
 {
-    struct nw_args args = args_of(call);
+    struct nw_args args = nw_call_args(call);
     if (call->signal_waits) {
         const nw_nccl_signal_wait *wait = &call->signal_waits[index];
         args.count = wait->count > 0 ? (uint64_t)wait->count : 0;
@@ -115,7 +99,7 @@ static bool closes_group(enum nw_action action)
     return action == NW_GROUP_END || action == NW_GROUP_DISCARD;
 }
 
-NW_HOT void nw_call_begin(struct nw_call *call)
+NW_HOT_APART void nw_call_begin(struct nw_call *call)
 {
     enum nw_action action = nw_call_action(call->number);
     call->caller = nw_caller_get();
@@ -131,7 +115,7 @@ NW_HOT void nw_call_begin(struct nw_call *call)
         .entered_ns = nw_now(),
         .site = (uintptr_t)call->site,
         .stream = (uintptr_t)call->stream,
-        .args = args_of(call),
+        .args = nw_call_args(call),
     };
     call->before = nw_batch_here(batch);
     if (call->comm) {
@@ -160,7 +144,7 @@ static void end_poll(const struct nw_call *call, int result)
     int state = *call->state;
     if (nw_nccl_failed(state) && NW_SWAP(call->comm->reported_state, state) != (uint32_t)state) {
         nw_record_nccl_error(call->library, call->comm->entry->id,
-                             &(struct nw_subject){.args = args_of(call)}, state);
+                             &(struct nw_subject){.args = nw_call_args(call)}, state);
         nw_freeze(call->comm);
     }
     nw_settle_polled(call->comm, state);
@@ -169,7 +153,7 @@ static void end_poll(const struct nw_call *call, int result)
 /* The group's end fails for what was in it, so name that. */
 static void record_failure(const struct nw_call *call, struct nw_batch_mark from, int result)
 {
-    struct nw_subject subject = {.args = args_of(call)};
+    struct nw_subject subject = {.args = nw_call_args(call)};
     const struct nw_live_comm *comm = call->comm;
     if (from.tasks < call->batch->task_count) {
         subject = call->batch->tasks[from.tasks].subject;
@@ -194,13 +178,13 @@ static void keep_results(const struct nw_call *call, enum nw_action action)
 /* A call outside a group is counted as its launch. */
 static void count_in_group(const struct nw_call *call, uint64_t now)
 {
-    struct nw_args args = args_of(call);
+    struct nw_args args = nw_call_args(call);
     if (call->comm && !call->capturing && piece_count(call) && nw_positions_of(&args))
         nw_total_add(nw_total_for(call->comm->entry, call->number, nw_payload(&args)),
                      (uint64_t)piece_count(call), nw_payload(&args), now - call->op.entered_ns);
 }
 
-NW_HOT void nw_call_end(struct nw_call *call, int result)
+NW_HOT_APART void nw_call_end(struct nw_call *call, int result)
 {
     enum nw_action action = nw_call_action(call->number);
     if (action == NW_POLL) {

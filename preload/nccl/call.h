@@ -34,7 +34,24 @@ struct nw_call {
     struct nw_batch_mark before;
     struct nw_open_op op;
     nw_graph capturing;
+    bool is_lone;
 };
+
+static inline uint8_t nw_clamp_byte(int value, int most)
+{
+    return (uint8_t)(value < 0 || value > most ? most : value);
+}
+
+static inline struct nw_args nw_call_args(const struct nw_call *call)
+{
+    return (struct nw_args){
+        .count = call->size > 0 ? (uint64_t)call->size : call->count,
+        .peer = call->peer,
+        .call = (uint16_t)call->number,
+        .datatype = nw_clamp_byte(call->datatype, UINT8_MAX),
+        .reduction = nw_clamp_byte(call->reduction, NW_NCCL_CUSTOM_REDUCTION),
+    };
+}
 
 void nw_call_begin(struct nw_call *call);
 void nw_call_end(struct nw_call *call, int result);

@@ -47,7 +47,7 @@ NW_COLD static void claim_entry(struct nw_caller *caller)
 
 struct nw_caller *nw_caller_get(void)
 {
-    if (current)
+    if (NW_USUALLY(current))
         return current;
     current = calloc(1, sizeof *current);
     if (!current) {

@@ -131,7 +131,7 @@ struct nw_live_comm *nw_comm_find(nw_nccl_comm handle)
         return NULL;
     struct nw_live_comm **hint = &comms.hints[nw_mix(0, (uintptr_t)handle) % HINTS];
     struct nw_live_comm *comm = NW_LOAD(*hint);
-    if (comm && NW_LOAD(comm->handle) == handle)
+    if (NW_USUALLY(comm && NW_LOAD(comm->handle) == handle))
         return comm;
     for (size_t i = 0; (comm = nw_comm_at(i)); i++) {
         if (NW_LOAD(comm->handle) == handle) {

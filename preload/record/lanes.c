@@ -31,21 +31,38 @@ static void set_digest(struct nw_lane *lane, uint64_t issued, uint64_t digest)
     NW_STORE(lane->seal, nw_lane_seal(issued, digest));
 }
 
-struct nw_lane_mark nw_lane_extend(struct nw_comm *comm, struct nw_lane *lane,
-                                   const struct nw_calls *calls, uint64_t launch)
+static struct nw_lane_mark advance(struct nw_lane *lane, uint64_t positions, uint64_t launch)
 {
     uint64_t last_launch = NW_LOAD(lane->last_launch);
     NW_STORE(lane->last_launch, launch);
-    uint64_t issued = NW_ADD(lane->issued, calls->positions);
-    struct nw_lane_mark mark = {lane, issued - calls->positions, NW_LOAD(lane->digest),
-                                last_launch};
-    if (NW_LOAD(lane->seal) != nw_lane_seal(mark.issued, mark.digest))
+    uint64_t issued = NW_ADD(lane->issued, positions);
+    struct nw_lane_mark mark = {lane, issued - positions, NW_LOAD(lane->digest), last_launch};
+    if (NW_RARELY(NW_LOAD(lane->seal) != nw_lane_seal(mark.issued, mark.digest)))
         NW_STORE(lane->unordered, 1);
+    return mark;
+}
 
+struct nw_lane_mark nw_lane_extend(struct nw_comm *comm, struct nw_lane *lane,
+                                   const struct nw_calls *calls, uint64_t launch)
+{
+    struct nw_lane_mark mark = advance(lane, calls->positions, launch);
+    uint64_t issued = mark.issued + calls->positions;
     bool passes_power_of_two = (mark.issued ^ issued) > mark.issued;
     if (passes_power_of_two && lane->kind == NW_LANE_COLLECTIVE)
         save_checkpoints(comm, mark.issued, mark.digest, calls);
     set_digest(lane, issued, nw_digest_after(mark.digest, calls->stretch));
+    return mark;
+}
+
+struct nw_lane_mark nw_lane_extend_by_one(struct nw_comm *comm, struct nw_stretch call,
+                                          uint64_t launch)
+{
+    struct nw_lane_mark mark = advance(&comm->collective_lane, 1, launch);
+    uint64_t position = mark.issued + 1;
+    uint64_t digest = nw_digest_after(mark.digest, call);
+    if (NW_RARELY(!(position & mark.issued)) && __builtin_ctzll(position) < NW_CHECKPOINTS)
+        comm->checkpoints[__builtin_ctzll(position)] = digest;
+    set_digest(mark.lane, position, digest);
     return mark;
 }
 

@@ -31,6 +31,9 @@ uint32_t nw_positions_of(const struct nw_args *args);
 
 struct nw_lane_mark nw_lane_extend(struct nw_comm *comm, struct nw_lane *lane,
                                    const struct nw_calls *calls, uint64_t launch);
+/* The same, for one call on the collective lane. */
+struct nw_lane_mark nw_lane_extend_by_one(struct nw_comm *comm, struct nw_stretch call,
+                                          uint64_t launch);
 void nw_lane_rewind(const struct nw_lane_mark *mark);
 
 #endif

@@ -121,7 +121,9 @@ NW_HOT struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op)
 {
     op->sequence = next_sequence(log);
     op->check = nw_op_check(op, op->sequence);
-    return fill(log, op->sequence, op, sizeof *op);
+    struct nw_op *place = fill(log, op->sequence, op, sizeof *op);
+    nw_prefetch(place + 1, sizeof *place);
+    return place;
 }
 
 void nw_record_graph_run(const struct nw_graph_run *run)

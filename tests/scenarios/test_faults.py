@@ -94,10 +94,14 @@ def test_skip_that_shows_as_a_mismatch(hang):
 
 
 @pytest.mark.sim_only
-def test_mismatch_that_has_left_the_log(steps):
+@pytest.mark.parametrize("grouping_rank", [None, 0])
+def test_mismatch_that_has_left_the_log(steps, grouping_rank):
+    """A call alone and one in a group take different ways through the shim, and count alike."""
+
     def script(rank):
+        call = ["group", "allreduce", "endgroup"] if rank == grouping_rank else ["allreduce"]
         odd = "allreduce type=2" if rank == 2 else "allreduce"
-        return ["init", "allreduce repeat=20", odd, "allreduce repeat=2000", "sync", "destroy"]
+        return ["init", *call * 20, odd, "allreduce repeat=2000", "sync", "destroy"]
 
     report = steps(script, env={"NCCLWATCH_SIZE": "64K"}).finish().report()
     report.assert_finds("call-mismatch", [2], "proved", verdict="failed")

@@ -95,9 +95,13 @@ $(BUILD)/tests/libnccl.so.null: $(BUILD)/obj/tests/bench/null_nccl.o
 $(COST): $(BUILD)/obj/tests/bench/cost.o $(BUILD)/tests/libnccl.so.null
 	$(LINK_JOB) -pthread -Wl,-rpath,'$$ORIGIN'
 
+ENQUEUE := $(BUILD)/tests/enqueue
+$(ENQUEUE): $(BUILD)/obj/tests/bench/enqueue.o $(SIM_NCCL) $(SIM_CUDA)
+	$(LINK_JOB)
+
 bench:
 	@scripts/install-deps bench
-	@$(REMAKE) test-programs $(COST)
+	@$(REMAKE) test-programs $(COST) $(ENQUEUE)
 	@for script in $(or $(BENCH),$(basename $(notdir $(wildcard tests/bench/*.py)))); do \
 	    $(BUILD)/venv/bin/python tests/bench/$$script.py || exit; done
 

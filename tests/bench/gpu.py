@@ -13,12 +13,12 @@ import torch
 import torch.distributed as dist
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from runner import SHIM
+from runner import BUILD, SHIM, real_nccl_folders
 
 POINTER = ctypes.c_void_p
 BATCH = 20
 SPARSEST_FROM = 8192  # launches
-WITHOUT_TIMING = 2
+ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
 def show(what, values, unit):
@@ -72,29 +72,10 @@ def gpu_time(enqueue):
     return start.elapsed_time(end)
 
 
-def two_bare_events(call, stream):
-    """The floor under the shim's cost, against two calls that do nothing."""
-    driver, before, after = ctypes.CDLL("libcuda.so.1"), POINTER(), POINTER()
-    for event in (before, after):
-        assert driver.cuEventCreate(ctypes.byref(event), WITHOUT_TIMING) == 0
-
-    def between(record):
-        return host_time(lambda: (record(before, stream), call(), record(after, stream)))
-
-    return in_pairs(between, [ctypes.CDLL("libc.so.6").labs, driver.cuEventRecord], 40)
-
-
 def grow_old(all_reduce, arguments):
     """Until as few calls are timed as in a long run, and the shim has all the events it needs."""
     for _ in range(0, SPARSEST_FROM, BATCH):
         host_time(lambda: all_reduce(*arguments))
-
-
-def compare_enqueues(age, all_reduce, arguments):
-    pairs = in_pairs(lambda way: host_time(lambda: way(*arguments)), all_reduce, 60)
-    if dist.get_rank() == 0:
-        show(f"host time of an enqueue past the shim, {age}", [a for a, _ in pairs], "us")
-        show("added by the shim", [b - a for a, b in pairs], "us")
 
 
 def within_one_process(values):
@@ -102,14 +83,6 @@ def within_one_process(values):
     stream, data = POINTER(torch.cuda.current_stream().cuda_stream), POINTER(values.data_ptr())
     arguments = (data, data, ctypes.c_size_t(256), 7, 0, POINTER(comm), stream)
     all_reduce = both_ways("libnccl.so.2", "ncclAllReduce")
-    if dist.get_world_size() > 1:
-        compare_enqueues("young communicator", all_reduce, arguments)
-        grow_old(all_reduce[1], arguments)
-        compare_enqueues("long run", all_reduce, arguments)
-        pairs = two_bare_events(lambda: all_reduce[0](*arguments), stream)
-        if dist.get_rank() == 0:
-            show("added by two events alone", [b - a for a, b in pairs], "us")
-        return
     grow_old(all_reduce[1], arguments)
 
     def kernel():
@@ -163,12 +136,7 @@ def serve():
 
 
 def start(folder, name, size, **variables):
-    env = {
-        **os.environ,
-        "TORCH_FR_BUFFER_SIZE": "0",
-        "NCCL_SOCKET_IFNAME": "lo",
-        "NCCL_RAS_ENABLE": "0",
-    }
+    env = {**os.environ, **ON_LOOPBACK, "TORCH_FR_BUFFER_SIZE": "0"}
     env.update(variables, STORE=f"{folder}/{name}", NCCLWATCH_DIR=folder, WORLD_SIZE=str(size))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     return [
@@ -193,7 +161,26 @@ def ask(job, task):
     return statistics.mean(answers)
 
 
-def compare(folder):
+def compare_enqueues(folder):
+    libraries = ":".join(filter(None, [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]))
+    env = {**os.environ, **ON_LOOPBACK, "LD_PRELOAD": str(SHIM), "NCCLWATCH_DIR": folder}
+    env["LD_LIBRARY_PATH"] = libraries
+    lines = subprocess.check_output(BUILD / "tests/enqueue", env=env, text=True).splitlines()
+    parts = {
+        "whole batch": lambda first, others: (first + (BATCH - 1) * others) / BATCH,
+        "first call after a wait": lambda first, others: first,
+        "the other calls": lambda first, others: others,
+    }
+    for age in ("young", "old"):
+        rounds = [list(map(float, line.split()[1:])) for line in lines if line.startswith(age)]
+        for name, part in parts.items():
+            times = [list(map(part, own[::2], own[1::2])) for own in rounds]
+            show(f"ncclAllReduce, {age} communicator, {name}", [a for a, _, _ in times], "us")
+            show("  added by the shim", [b - a for a, b, _ in times], "us")
+            show("  added by two events alone", [c - a for a, _, c in times], "us")
+
+
+def compare_under_pytorch(folder):
     shim = {"LD_PRELOAD": str(SHIM)}
     bare, watched = start(folder, "bare", 2), start(folder, "shim", 2, **shim)
     recorded = start(folder, "recorder", 2, TORCH_FR_BUFFER_SIZE="2000")
@@ -201,9 +188,8 @@ def compare(folder):
     for job in (bare, watched, recorded, alone):
         ask(job, "enqueue")
         ask(job, "step")
-    ask(watched, "inside")
     ask(alone, "inside")
-    rounds = [[ask(job, "enqueue") for job in (bare, watched, recorded)] for _ in range(40)]
+    rounds = [[ask(job, "enqueue") for job in (bare, watched, recorded)] for _ in range(80)]
     show("PyTorch's enqueue", [own[0] for own in rounds], "us")
     show("added by the shim", [own[1] - own[0] for own in rounds], "us")
     show("added by Flight Recorder", [own[2] - own[0] for own in rounds], "us")
@@ -218,6 +204,7 @@ if sys.argv[1:] == ["rank"]:
     serve()
 elif torch.cuda.is_available():
     with tempfile.TemporaryDirectory() as scratch:
-        compare(scratch)
+        compare_enqueues(scratch)
+        compare_under_pytorch(scratch)
 else:
     print("no GPU, so its figures are left out")

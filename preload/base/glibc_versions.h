@@ -22,6 +22,7 @@ NW_OLD_VERSION(dlerror);
 NW_OLD_VERSION(dlopen);
 NW_OLD_VERSION(dlvsym);
 NW_OLD_VERSION(pthread_detach);
+NW_OLD_VERSION(pthread_getcpuclockid);
 NW_OLD_VERSION(pthread_key_create);
 NW_OLD_VERSION(pthread_setspecific);
 NW_OLD_VERSION(pthread_sigmask);

@@ -46,14 +46,24 @@ static uint32_t parse_version(const char *text)
     return version | (*text == ' ' || *text == '+' ? 0xf0 : 0xa0);
 }
 
-/* Python knows a thread by its pthread_t. */
+/* Python knows a thread by its pthread_t. A search for the thread's id would not do, since in a
+ * container that may be 1, as other fields are. So glibc is asked for the id of a mock thread, each
+ * of whose words holds its own place. */
 static size_t find_tid_offset(void)
 {
-    uint32_t own = (uint32_t)syscall(SYS_gettid);
-    uint32_t found = 0;
-    for (size_t offset = 0; offset < LARGEST_PTHREAD; offset += sizeof(uintptr_t))
-        if (nw_peek(&found, (const char *)pthread_self() + offset, sizeof found) && found == own)
-            return offset;
+    static _Alignas(64) uint32_t mock[LARGEST_PTHREAD / sizeof(uint32_t)];
+    clockid_t clock;
+    for (uint32_t i = 0; i < NW_COUNT(mock); i++)
+        mock[i] = i * sizeof *mock;
+    if (pthread_getcpuclockid((pthread_t)mock, &clock) != 0)
+        return 0;
+    for (size_t i = 0; i < NW_COUNT(mock); i++) {
+        uint32_t tid = 0;
+        if (nw_thread_cpu_clock(mock[i]) == clock &&
+            nw_peek(&tid, (const char *)pthread_self() + mock[i], sizeof tid) &&
+            tid == (uint32_t)syscall(SYS_gettid))
+            return mock[i];
+    }
     return 0;
 }
 

@@ -10,15 +10,35 @@ const char *base_name(const char *path)
 
 enum owner {
     RUNTIME,
+    STARTER,
     PACKAGE,
     USER
 };
 
-static enum owner owner_of(const char *file)
+static bool is_in_plumbing(const char *path)
 {
+    return strstr(path, "-packages/zmq/") || strstr(path, "-packages/uvloop/");
+}
+
+/* multiprocessing's `python -c`, or the script that pip writes for a command. */
+static bool only_starts_a_package(const struct frame *frame)
+{
+    const char *name = base_name(frame->file);
+    bool is_command = name - frame->file >= 4 && g_str_has_prefix(name - 4, "bin/") &&
+                      !g_str_has_suffix(name, ".py");
+    return g_strcmp0(frame->function, "<module>") == 0 &&
+           (is_command || strcmp(name, "<string>") == 0);
+}
+
+static enum owner owner_of(const struct frame *frame)
+{
+    const char *file = frame->file;
     const char *package = strstr(file, "-packages/");
     if (package)
-        return g_str_has_prefix(package, "-packages/torch/") ? RUNTIME : PACKAGE;
+        return g_str_has_prefix(package, "-packages/torch/") || is_in_plumbing(file) ? RUNTIME
+                                                                                     : PACKAGE;
+    if (only_starts_a_package(frame))
+        return STARTER;
     return strstr(file, "/lib/python3") || strstr(file, "/lib64/python3") ||
                    g_str_has_prefix(file, "<frozen")
                ? RUNTIME
@@ -29,7 +49,7 @@ const struct frame *own_python_frame(const struct stack *stack)
 {
     const struct frame *best = stack->python;
     for (const struct frame *frame = best; frame; frame = frame->caller)
-        if (owner_of(frame->file) > owner_of(best->file))
+        if (owner_of(frame) > owner_of(best))
             best = frame;
     return best;
 }
@@ -55,7 +75,7 @@ static bool is_runtime(const struct module *module)
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         if (g_str_has_prefix(base_name(module->path), names[i]))
             return true;
-    return strstr(module->path, "/lib-dynload/") || strstr(module->path, "-packages/zmq/") ||
+    return strstr(module->path, "/lib-dynload/") || is_in_plumbing(module->path) ||
            strstr(module->path, ".libs/");
 }
 

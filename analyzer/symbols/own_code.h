@@ -4,8 +4,8 @@
 
 #include "symbols/symbols.h"
 
-/* The innermost Python frame outside installed packages; failing that, outside PyTorch and the
- * standard library; failing that, the innermost. */
+/* The innermost Python frame outside installed packages and the stubs that start them; failing
+ * that, outside PyTorch, ZeroMQ, uvloop and the standard library; failing that, the innermost. */
 const struct frame *own_python_frame(const struct stack *stack);
 
 /* The first native frame that only runs the Python frames. NULL if there is none. */

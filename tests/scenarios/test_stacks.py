@@ -17,6 +17,13 @@ from tracefile import STALL_SNAPSHOT, TraceFile
 
 sim_only = pytest.mark.sim_only
 TORCH = [pytest.param("gloo", marks=sim_only), pytest.param("nccl", marks=pytest.mark.gpu_only)]
+APP = """
+import common, ctypes_job, uvloop
+def main():
+    ctypes_job.step()
+    common.ready()
+    uvloop.run() if common.IS_ODD else ctypes_job.step()
+"""
 
 
 def marked(name, file="conducts.py"):
@@ -207,6 +214,31 @@ def test_python_stacks_of_each_version(launch, version):
     assert f"<genexpr> {JOBS}/threads_job.py:{marked('lines', 'threads_job.py')} " in text
     assert f" größe_测试 {JOBS}/threads_job.py:" in text
     assert sorted(stack.count(" nest ") for stack in answer.stdout.split("\n\n"))[-3:] == [1, 2, 3]
+
+
+def test_threads_of_a_containers_first_process(launch, host):
+    boxed = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    job = launch([[*boxed, sys.executable, JOBS / "threads_job.py", "parked", "3"]], hosts=[host])
+    job.await_ready()
+    time.sleep(0.1)
+    stacks = dump(job).stdout.split("\n\n")
+    assert sorted(stack.count(" nest ") for stack in stacks)[-3:] == [1, 2, 3]
+
+
+@sim_only
+@pytest.mark.parametrize("start", ["spawned", "console script"])
+def test_job_that_is_all_packages_is_placed_in_its_own(launch, short_deadlines, tmp_path, start):
+    for path, text in {
+        "site-packages/uvloop/__init__.py": "import time\ndef run(): time.sleep(3600)",
+        "site-packages/app/__init__.py": APP,
+        "bin/app": "import app; app.main()",
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    program = ["-c", "import app; app.main()"] if start == "spawned" else [tmp_path / "bin/app"]
+    env = {**short_deadlines, "PYTHONPATH": f"{tmp_path}/site-packages:{JOBS}"}
+    job = launch([[sys.executable, *program, "skip"]] * 3, env=env).await_stall()
+    job.await_report(lambda report: "rank 1: in main (__init__.py:" in report.where)
 
 
 @sim_only

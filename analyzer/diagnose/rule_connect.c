@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "diagnose/errors.h"
+
 /* Hosts whose traces end further apart than this are taken to have clocks that disagree. */
 #define SKEW (300 * (int64_t)NW_SECOND)
 
@@ -290,20 +292,22 @@ static void describe(struct finding *finding, const struct attempt *attempt)
         describe_not_up(finding, attempt);
 }
 
-/* A listener that gave up waiting is a victim, and so is whoever dials it afterwards. */
-static bool follows_from_a_stall(const struct endpoint *dial)
+/* A listener that gave up waiting, or got an error from NCCL, refuses whoever dials it afterwards.
+ */
+static bool is_a_symptom(const struct endpoint *dial)
 {
     const struct endpoint *listener = dial->counterpart;
     return listener && is_refused(dial) && (dial->entry.successes || !was_up(dial)) &&
            address_leads_to(dial->process, &dial->entry.address, listener->process) &&
-           (was_stalled(listener->process) || open_peer_wait(listener->process));
+           (was_stalled(listener->process) || open_peer_wait(listener->process) ||
+            first_error_of(listener->process, &(struct error){0}));
 }
 
 void rule_failed_connect(struct report *report, struct wait_graph *graph)
 {
     g_autoptr(GPtrArray) fatal = fatal_endpoints(report, graph, NW_ENDPOINT_CONNECT);
     EACH (struct endpoint, dial, fatal) {
-        if (follows_from_a_stall(dial))
+        if (is_a_symptom(dial))
             continue;
         const struct endpoint *listener = dial->counterpart;
         struct finding *finding = add_startup_finding(report, graph, CAUSE_UNKNOWN, PROVED);

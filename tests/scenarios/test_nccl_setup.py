@@ -140,6 +140,17 @@ def test_two_ranks_share_a_gpu(steps):
 
 
 @sim_only
+def test_refusal_by_a_rank_that_had_failed_is_only_a_symptom(steps):
+    job = steps(lambda rank: ["await", "init"] if rank else ["init size=0"])
+    job.wait([0])
+    job.release()
+    job.wait([1, 2])
+    [finding] = job.report().findings
+    assert finding["cause"] == "nccl-error"
+    assert [culprit["pid"] for culprit in finding["culprits"]] == [job.ranks[0].pid]
+
+
+@sim_only
 def test_locked_memory_limit(steps):
     text = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
     job = steps(

@@ -1,7 +1,9 @@
 /* call-mismatch: ranks made different calls at the same position, whether or not those hung. */
 #include "diagnose/rules.h"
 
+#include "diagnose/servers.h"
 #include "model/history.h"
+#include "model/hosts.h"
 
 #define SIDES_SHOWN 3
 
@@ -187,6 +189,19 @@ static bool completed_everywhere(const GPtrArray *sides, uint64_t position)
     return true;
 }
 
+/* It stops launching soon after the call that hangs, which dates the exception. */
+static void advise_on_abandoned_step(struct finding *finding, const struct side *odd)
+{
+    const struct member *member = odd->members->pdata[0];
+    int64_t stopped = wall_time(member->process, member->entry.launched_ns);
+    g_ptr_array_set_size(finding->fix, 0);
+    say(finding->fix,
+        "A server's worker goes on to its next step after an exception, and is then out of step. "
+        "Read the log of %s just before %s.",
+        name_culprits(finding->culprits).text, name_time(stopped, "%T UTC on %F").text);
+    say(finding->fix, "If there is none, check that all ranks have the same model and options.");
+}
+
 /* While the mismatched call is unfinished, nothing else about its communicator means anything. */
 static void explain_waits(struct wait_graph *graph, const struct comm *comm, bool completed)
 {
@@ -218,6 +233,8 @@ static void report_mismatch(struct report *report, struct wait_graph *graph,
     bool completed = completed_everywhere(sides, where.differs);
     if (completed)
         say(finding->evidence, "The call completed, so results from there on may be wrong");
+    else if (is_server(graph->world))
+        advise_on_abandoned_step(finding, sides->pdata[1]);
     explain_waits(graph, comm, completed);
 }
 

@@ -69,6 +69,14 @@ def test_worker_that_raises_in_mid_step(server, gpu):
     assert ("ran out of GPU memory" in report.evidence) == gpu
 
 
+@sim_only
+def test_worker_that_raises_with_its_next_step_already_queued(hang):
+    job = hang(["allreduce"], odd=["allreduce count=16"], env={"VLLM_HOST_IP": "127.0.0.1"})
+    report = job.report()
+    report.assert_finds("call-mismatch", [1])
+    assert re.search(r"after an exception.* log of rank 1 just before \S+ UTC", report.first_screen)
+
+
 @pytest.mark.parametrize(
     ("scenario", "place"),
     [("wedges", "schedule"), pytest.param("is-lost", "run_engine", marks=sim_only)],

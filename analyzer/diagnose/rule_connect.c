@@ -292,8 +292,7 @@ static void describe(struct finding *finding, const struct attempt *attempt)
         describe_not_up(finding, attempt);
 }
 
-/* A listener that gave up waiting, or got an error from NCCL, refuses whoever dials it afterwards.
- */
+/* A listener that gave up waiting, or got an NCCL error, refuses whoever dials it afterwards. */
 static bool is_a_symptom(const struct endpoint *dial)
 {
     const struct endpoint *listener = dial->counterpart;

@@ -138,8 +138,9 @@ static bool one_ahead(const struct side *a, const struct side *b)
     return a->call.call && b->next.call && nw_call_hash(&a->call) == nw_call_hash(&b->next);
 }
 
-static void describe(struct finding *finding, const GPtrArray *sides, struct divergence where,
-                     bool has_majority)
+/* Returns what differs, or NULL if the log no longer shows that. */
+static const char *describe(struct finding *finding, const GPtrArray *sides,
+                            struct divergence where, bool has_majority)
 {
     const struct side *usual = sides->pdata[0];
     const struct side *odd = sides->pdata[1];
@@ -153,8 +154,7 @@ static void describe(struct finding *finding, const GPtrArray *sides, struct div
             "On %s, the first difference lies in calls #%" PRIu64 " to #%" PRIu64
             ", which the log no longer holds",
             name_comm(finding->comm).text, where.agreed + 1, where.differs);
-        say(finding->fix, "Rerun with a larger NCCLWATCH_SIZE to see the call itself.");
-        return;
+        return NULL;
     }
     const char *what = what_differs(&usual->call, &odd->call);
     summarize(finding,
@@ -172,6 +172,15 @@ static void describe(struct finding *finding, const GPtrArray *sides, struct div
             one_ahead(odd, usual)
                 ? "That is the others' next call, so it may have skipped one"
                 : "Its next call is the others', so this may be one call too many");
+    return what;
+}
+
+static void advise_on_difference(struct finding *finding, const char *what)
+{
+    if (!what) {
+        say(finding->fix, "Rerun with a larger NCCLWATCH_SIZE to see the call itself.");
+        return;
+    }
     say(finding->fix,
         "Make every rank pass the same %s. Look for shapes or branches that depend on "
         "the rank or its data.",
@@ -194,7 +203,6 @@ static void advise_on_abandoned_step(struct finding *finding, const struct side 
 {
     const struct member *member = odd->members->pdata[0];
     int64_t stopped = wall_time(member->process, member->entry.launched_ns);
-    g_ptr_array_set_size(finding->fix, 0);
     say(finding->fix,
         "A server's worker goes on to its next step after an exception, and is then out of step. "
         "Read the log of %s just before %s.",
@@ -229,12 +237,14 @@ static void report_mismatch(struct report *report, struct wait_graph *graph,
             if (!member_counts_exact(member))
                 doubt(finding, POSSIBLE);
     }
-    describe(finding, sides, where, has_majority);
+    const char *what = describe(finding, sides, where, has_majority);
     bool completed = completed_everywhere(sides, where.differs);
     if (completed)
         say(finding->evidence, "The call completed, so results from there on may be wrong");
-    else if (is_server(graph->world))
+    if (!completed && is_server(graph->world))
         advise_on_abandoned_step(finding, sides->pdata[1]);
+    else
+        advise_on_difference(finding, what);
     explain_waits(graph, comm, completed);
 }
 

@@ -11,6 +11,8 @@ flags = LOOPBACK | UP * int(sys.argv[1])
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", flags))
 """
 AS_USER = os.geteuid() != 0
+# Makes a command the first process of a pid namespace. When that dies, all the rest go with it.
+CONTAINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 class Host:

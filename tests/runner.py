@@ -74,9 +74,12 @@ class Report:
     def evidence(self):
         return " ".join(self.findings[0]["evidence"])
 
+    @property
+    def found(self):
+        return [(f["cause"], [c["rank"] for c in f["culprits"]]) for f in self.findings]
+
     def assert_finds(self, cause, ranks, confidence=None, verdict="stalled"):
-        found = [(f["cause"], [c["rank"] for c in f["culprits"]]) for f in self.findings]
-        assert found == [(cause, ranks)]
+        assert self.found == [(cause, ranks)]
         assert self.verdict == verdict
         if confidence:
             assert self.findings[0]["confidence"] == confidence
@@ -99,6 +102,10 @@ def real_nccl_folders():
     spec = importlib.util.find_spec("nvidia")
     roots = spec.submodule_search_locations if spec else []
     return [str(lib) for root in roots for lib in Path(root).glob("*/lib")]
+
+
+def real_library_path():
+    return ":".join(filter(None, [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]))
 
 
 class Job:
@@ -136,8 +143,7 @@ class Job:
         # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
         variables.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
         if gpu:
-            folders = [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]
-            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+            variables["LD_LIBRARY_PATH"] = real_library_path()
         return variables
 
     def _log(self, rank, stream):

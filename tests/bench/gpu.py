@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from runner import BUILD, SHIM, real_nccl_folders
+from runner import BUILD, SHIM, real_library_path
 
 POINTER = ctypes.c_void_p
 BATCH = 20
@@ -162,9 +162,8 @@ def ask(job, task):
 
 
 def compare_enqueues(folder):
-    libraries = ":".join(filter(None, [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]))
     env = {**os.environ, **ON_LOOPBACK, "LD_PRELOAD": str(SHIM), "NCCLWATCH_DIR": folder}
-    env["LD_LIBRARY_PATH"] = libraries
+    env["LD_LIBRARY_PATH"] = real_library_path()
     lines = subprocess.check_output(BUILD / "tests/enqueue", env=env, text=True).splitlines()
     parts = {
         "whole batch": lambda first, others: (first + (BATCH - 1) * others) / BATCH,

@@ -5,11 +5,11 @@ import secrets
 import sys
 
 import pytest
+from hosts import CONTAINED
 from recipes import ENV, EXAMPLES, NEVER_ARRIVES, assert_blames_last_rank, keep_apart
 from runner import Report
 
 # Whatever a daemon has started ends with the namespace.
-CONTAINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 def test_open_mpi(launch, two_hosts, tmp_path):

@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+from hosts import CONTAINED
 from runner import COMMAND, JOB, JOBS, Report, run_report
 from tracefile import TraceFile
 
@@ -189,7 +190,7 @@ def test_container_killed_whole_and_restarted(launch, host, tmp_path, use, cause
         f"""mount --bind {tmp_path}/listing /proc/$$/cgroup; exec {JOB} {" ".join(START)} sleep"""
     )
     both = f"for r in 0 1; do RANK=$r WORLD_SIZE=2 NCCL_HOSTID=$r sh -c '{rank}' & done; wait"
-    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", both]
+    container = [*CONTAINED, "sh", "-c", both]
     for attempt in range(2):
         job = launch([container], env={"NCCLWATCH_DIR": tmp_path / "all"}, hosts=[host])
         job.await_ready()

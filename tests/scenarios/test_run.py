@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from hosts import CONTAINED
 from runner import BUILD, COMMAND, JOB, JOBS, SHIM, STALL, Report, all_ranks
 
 pytestmark = pytest.mark.sim_only
@@ -186,14 +187,7 @@ def test_kill_world_where_the_command_itself_is_the_hung_rank(run):
 
 
 def test_as_pid_1(run, host, tmp_path):
-    as_pid_1 = [
-        *host.enter(tmp_path / "job0"),
-        "unshare",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-    ]
+    as_pid_1 = [*host.enter(tmp_path / "job0"), *CONTAINED]
     job = run(f"(sleep 0.1 &); {HANGS}", before=as_pid_1)
     assert job.wait() == [124]
     assert ABSENT in job.stderr(0)

@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from hosts import CONTAINED
 from runner import BUILD, JOBS, STALL
 
 sim_only = pytest.mark.sim_only
@@ -27,9 +28,7 @@ def server(launch, host, gpu, short_deadlines):
         }
         host.mount_shm("size=1g")
         command = [sys.executable, JOBS / "vllm_job.py", scenario, "gpu" if gpu else "cpu"]
-        # When the first process of a pid namespace dies, all the rest go with it.
-        boxed = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *command]
-        job = launch([boxed], env=env, hosts=[host])
+        job = launch([[*CONTAINED, *command]], env=env, hosts=[host])
         job.await_ready()
         return job
 

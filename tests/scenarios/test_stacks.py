@@ -12,6 +12,7 @@ import sysconfig
 import time
 
 import pytest
+from hosts import CONTAINED
 from runner import BUILD, COMMAND, JOB, JOBS, SHIM, Report, run_report
 from tracefile import STALL_SNAPSHOT, TraceFile
 
@@ -217,8 +218,9 @@ def test_python_stacks_of_each_version(launch, version):
 
 
 def test_threads_of_a_containers_first_process(launch, host):
-    boxed = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    job = launch([[*boxed, sys.executable, JOBS / "threads_job.py", "parked", "3"]], hosts=[host])
+    job = launch(
+        [[*CONTAINED, sys.executable, JOBS / "threads_job.py", "parked", "3"]], hosts=[host]
+    )
     job.await_ready()
     time.sleep(0.1)
     stacks = dump(job).stdout.split("\n\n")

@@ -12,6 +12,7 @@ import sys
 import time
 
 import pytest
+from hosts import CONTAINED
 from runner import JOBS
 
 MODEL = os.environ.get("TEST_VLLM_MODEL")
@@ -37,8 +38,7 @@ assert json.load(server.getresponse())["usage"]["completion_tokens"] == 3
 
 class Server:
     def __init__(self, launch, host):
-        boxed = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        serve = [*boxed, sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL]
+        serve = [*CONTAINED, sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL]
         serve += [*OPTIONS.split(), "--compilation-config", json.dumps(GRAPHS)]
         nodes = [[*serve, f"--node-rank={n}", *["--headless"] * (n > 0)] for n in range(NODES)]
         env = {
@@ -70,11 +70,8 @@ class Server:
         end = time.monotonic() + 30
         while time.monotonic() < end:
             report = self.job.report()
-            found = [(f["cause"], [c["rank"] for c in f["culprits"]]) for f in report.findings]
-            if (report.verdict, found) == (
-                verdict,
-                list(findings),
-            ) and words in report.first_screen:
+            is_right = (report.verdict, report.found) == (verdict, list(findings))
+            if is_right and words in report.first_screen:
                 break
             time.sleep(2)
         else:

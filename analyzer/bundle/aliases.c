@@ -1,5 +1,6 @@
 #include "bundle/aliases.h"
 
+#include "common/paths.h"
 #include "model/hosts.h"
 
 #define MAPPED_BYTES 12
@@ -156,24 +157,23 @@ static void add_word(struct aliases *aliases, const char *word, GString *out)
 
 static bool is_the_systems(const char *path)
 {
-    static const char *const folders[] = {"/dev/",           "/etc/",          "/lib/",
-                                          "/lib64/",         "/proc/",         "/sys/class",
-                                          "/usr/bin/",       "/usr/include/",  "/usr/lib",
-                                          "/usr/local/bin/", "/usr/local/lib", "/usr/local/cuda"};
+    static const char *const folders[] = {
+        "/dev",         "/etc",           "/lib",           "/lib64",           "/proc",
+        "/sys/class",   "/usr/bin",       "/usr/include",   "/usr/lib",         "/usr/lib64",
+        "/usr/libexec", "/usr/local/bin", "/usr/local/lib", "/usr/local/lib64", "/usr/local/cuda"};
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
-        if (g_str_has_prefix(path, folders[i]))
+        if (is_under(path, folders[i]))
             return true;
-    return false;
+    return g_str_has_prefix(path, "/usr/local/cuda-") &&
+           g_ascii_isdigit(path[strlen("/usr/local/cuda-")]);
 }
 
 /* The name of a file of code stays, and so does its place within Python's library. */
 static void add_path(struct aliases *aliases, const char *path, GString *out)
 {
-    static const char *const marks[] = {"/lib/python3", "/lib64/python3", "/site-packages/",
-                                        "/dist-packages/"};
-    const char *kept = is_the_systems(path) ? path : NULL;
-    for (size_t i = 0; !kept && i < G_N_ELEMENTS(marks); i++)
-        kept = strstr(path, marks[i]);
+    const char *kept = is_the_systems(path) ? path : find_python_library(path);
+    if (!kept)
+        kept = find_packages(path);
     if (!kept)
         kept =
             g_regex_match(aliases->code, path, 0, NULL) ? strrchr(path, '/') : strchr(path, '\0');

@@ -2,12 +2,6 @@
 
 #define LONGEST_FUNCTION 64
 
-const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 enum owner {
     RUNTIME,
     STARTER,
@@ -17,7 +11,8 @@ enum owner {
 
 static bool is_in_plumbing(const char *path)
 {
-    return strstr(path, "-packages/zmq/") || strstr(path, "-packages/uvloop/");
+    return is_in_package(path, "torch") || is_in_package(path, "zmq") ||
+           is_in_package(path, "uvloop");
 }
 
 /* multiprocessing's `python -c`, or the script that pip writes for a command. */
@@ -33,16 +28,11 @@ static bool only_starts_a_package(const struct frame *frame)
 static enum owner owner_of(const struct frame *frame)
 {
     const char *file = frame->file;
-    const char *package = strstr(file, "-packages/");
-    if (package)
-        return g_str_has_prefix(package, "-packages/torch/") || is_in_plumbing(file) ? RUNTIME
-                                                                                     : PACKAGE;
+    if (find_packages(file))
+        return is_in_plumbing(file) ? RUNTIME : PACKAGE;
     if (only_starts_a_package(frame))
         return STARTER;
-    return strstr(file, "/lib/python3") || strstr(file, "/lib64/python3") ||
-                   g_str_has_prefix(file, "<frozen")
-               ? RUNTIME
-               : USER;
+    return find_python_library(file) || g_str_has_prefix(file, "<frozen") ? RUNTIME : USER;
 }
 
 const struct frame *own_python_frame(const struct stack *stack)
@@ -62,21 +52,46 @@ const struct frame *interpreter_frame(const struct stack *stack)
     return frame;
 }
 
+/* A name counts up to its version or its first dash, so libcuda_ops.so is not libcuda. */
+static bool has_a_runtimes_name(const char *path)
+{
+    static const char *const names[] = {
+        "ld",        "libc",         "libc10",          "libcuda",
+        "libcudart", "libcupti",     "libcurand",       "libffi",
+        "libgcc_s",  "libgomp",      "libnccl",         "libncclwatch",
+        "libnvidia", "libnvJitLink", "libnvrtc",        "libnvToolsExt",
+        "libnvvm",   "libpthread",   "libpython3",      "libstdc++",
+        "libtorch",  "libtorch_cpu", "libtorch_python", "python",
+        "python3"};
+    static const char *const families[] = {
+        "libc10_cuda", "libcublas",   "libcudnn",    "libcufft",   "libcufile",
+        "libcusolver", "libcusparse", "libcutensor", "libnvshmem", "libtorch_cuda"};
+    const char *name = base_name(path);
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        if (g_str_has_prefix(name, names[i]) && strchr(".-", name[strlen(names[i])]))
+            return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
+        if (g_str_has_prefix(name, families[i]))
+            return true;
+    return false;
+}
+
+/* A wheel carries others' libraries in NAME.libs. A bare .libs is where libtool builds. */
+static bool is_carried_by_a_wheel(const char *path)
+{
+    return strstr(path, ".libs/") && (find_packages(path) || !strstr(path, "/.libs/"));
+}
+
 static bool is_runtime(const struct module *module)
 {
     static const char *const folders[] = {"/usr/lib/x86_64", "/usr/lib/aarch64", "/usr/lib64/lib",
                                           "/lib/",           "/lib64/",          "["};
-    static const char *const names[] = {"ld-",   "libc-",    "libpthread", "libc.so",   "libc10",
-                                        "libcu", "libffi",   "libgcc",     "libgomp",   "libnccl",
-                                        "libnv", "libtorch", "libpython",  "libstdc++", "python"};
+    const char *path = module->path;
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
-        if (g_str_has_prefix(module->path, folders[i]))
+        if (g_str_has_prefix(path, folders[i]))
             return true;
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
-        if (g_str_has_prefix(base_name(module->path), names[i]))
-            return true;
-    return strstr(module->path, "/lib-dynload/") || is_in_plumbing(module->path) ||
-           strstr(module->path, ".libs/");
+    return has_a_runtimes_name(path) || strstr(path, "/lib-dynload/") || is_in_plumbing(path) ||
+           is_in_package(path, "nvidia") || is_carried_by_a_wheel(path);
 }
 
 /* A PLT stub or a stripped function has no name, but its caller in the same module may. */

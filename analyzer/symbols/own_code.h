@@ -2,6 +2,7 @@
 #ifndef SYMBOLS_OWN_CODE_H
 #define SYMBOLS_OWN_CODE_H
 
+#include "common/paths.h"
 #include "symbols/symbols.h"
 
 /* The innermost Python frame outside installed packages and the stubs that start them; failing
@@ -17,7 +18,5 @@ const struct frame *own_native_frame(const struct stack *stack);
 
 /* "save (train.py:212)", "wait (ext.so)" or "ext.so+0x11a4" */
 struct nw_words name_frame(const struct frame *frame);
-
-const char *base_name(const char *path);
 
 #endif

@@ -111,18 +111,45 @@ step()
     assert len(set(re.findall(r"to (\d+\.\d+\.\d+)\.\d+:", log))) == 1
 
 
-def test_names_within_sentences_are_redacted(tmp_path):
+def redact_error_text(tmp_path, text):
     path = min(
         (SAMPLES / "invalid-root").iterdir(), key=lambda own: -TraceFile(own.read_bytes()).used(6)
     )
     trace = TraceFile(path.read_bytes())
     trace["host"] = b"alpha7.lab.example"
-    trace["first_stall_text"] = (
-        b"peer stranger<4711>, rank0_ALPHA7. 198.51.100.7<80> [2001:db8::5]:9 ::ffff:198.51.100.7 "
-        b"file=/home/bob/x.bin (/data/bob/lib.so) c10d::work 127.0.0.1 NCCL 2.28.9\0old bob"
-    )
+    trace["first_stall_text"] = text
     (tmp_path / "one.nwtrace").write_bytes(trace.data)
-    bundle = collect(tmp_path / "out.tar.gz", "--redact", tmp_path / "one.nwtrace")
+    return collect(tmp_path / "out.tar.gz", "--redact", tmp_path / "one.nwtrace")
+
+
+@pytest.mark.parametrize(
+    ("path", "redacted"),
+    [
+        ("/usr/library/bob/x.bin", "/path-N"),
+        ("/usr/local/libbob/x.bin", "/path-N"),
+        ("/usr/local/cuda_bob/x.py", "/path-N/x.py"),
+        ("/usr/local/cuda-bob/x.py", "/path-N/x.py"),
+        ("/sys/classified/bob", "/path-N"),
+        ("/home/lib/python3_bob/x.py", "/path-N/x.py"),
+        ("/home/bob/lib/python3.12/json/tool.py", "/path-N/lib/python3.12/json/tool.py"),
+        ("/home/bob/site-packages/torch/hub.py", "/path-N/site-packages/torch/hub.py"),
+        ("/usr/local/cuda-13.0/lib64/libcudart.so", "/usr/local/cuda-13.0/lib64/libcudart.so"),
+        ("/usr/lib64/libc.so.6", "/usr/lib64/libc.so.6"),
+    ],
+)
+def test_only_the_systems_own_folders_escape_redaction(path, redacted, tmp_path):
+    bundle = redact_error_text(tmp_path, f"open ({path}) failed".encode())
+    log = re.sub(r"/path-\d+", "/path-N", run_report("--events", bundle).stdout)
+    assert f"open ({redacted}) failed" in log
+    assert b"bob" not in gzip.decompress(bundle.read_bytes())
+
+
+def test_names_within_sentences_are_redacted(tmp_path):
+    bundle = redact_error_text(
+        tmp_path,
+        b"peer stranger<4711>, rank0_ALPHA7. 198.51.100.7<80> [2001:db8::5]:9 ::ffff:198.51.100.7 "
+        b"file=/home/bob/x.bin (/data/bob/lib.so) c10d::work 127.0.0.1 NCCL 2.28.9\0old bob",
+    )
     pattern = (
         r"peer host-\d<4711>, rank0_host-1\. (12[89]\.[\d.]+)<80> \[20[\da-f:]+\]:9 ::ffff:\1 "
         r"file=/path-\d+ \(/path-\d+/lib.so\) c10d::work 127.0.0.1 NCCL 2.28.9"

@@ -1,0 +1,17 @@
+/* Whose a file is, from its path. Folders match whole: /usr/library is not /usr/lib. */
+#ifndef COMMON_PATHS_H
+#define COMMON_PATHS_H
+
+#include <stdbool.h>
+
+const char *base_name(const char *path);
+
+bool is_under(const char *path, const char *folder);
+
+/* Each gives the rest of the path, from the slash before the folder, or NULL. */
+const char *find_python_library(const char *path); /* such as /lib/python3.12/os.py */
+const char *find_packages(const char *path);       /* such as /site-packages/torch/nn.py */
+
+bool is_in_package(const char *path, const char *package);
+
+#endif

@@ -1,8 +1,6 @@
 #include "symbols/own_code.h"
 #include "unit.h"
 
-#define PACKAGES "/opt/env/lib/python3.12/site-packages/"
-
 static bool is_own_module(const char *path)
 {
     struct module module = {.path = path};
@@ -32,7 +30,7 @@ TEST(a_module_named_like_a_runtime_is_still_the_users)
                             "/job/libnccl_helpers.so", "/job/libtorchvision_ops.so",
                             "/job/python_ops.cpython-312-x86_64-linux-gnu.so",
                             "/job/src/.libs/libsolver.so", "/job/my-packages/torch/ops.so",
-                            PACKAGES "torch_scatter/_ops.so", NULL});
+                            "/opt/site-packages/torch_scatter/_ops.so", NULL});
 }
 
 TEST(runtimes_are_known_wherever_they_are_installed)
@@ -44,8 +42,9 @@ TEST(runtimes_are_known_wherever_they_are_installed)
                             "/opt/lib/libcublasLt.so.13", "/opt/lib/libnccl-net.so",
                             "/opt/lib/libncclwatch.so", "/opt/lib/libtorch_cuda.so",
                             "/opt/target/numpy.libs/libopenblas-1a2b.so", "[vdso]",
-                            PACKAGES "scipy/.libs/libgfortran.so.5", PACKAGES "torch/lib/libshm.so",
-                            PACKAGES "nvidia/cu13/lib/libnppc.so.13", NULL});
+                            "/opt/site-packages/scipy/.libs/libgfortran.so.5",
+                            "/opt/site-packages/torch/lib/libshm.so",
+                            "/opt/site-packages/nvidia/cu13/lib/libnppc.so.13", NULL});
 }
 
 TEST(a_folder_named_like_pythons_is_still_the_users)
@@ -61,7 +60,8 @@ TEST(pythons_library_and_packages_give_way_to_the_users_script)
            (const char *[]){"/usr/lib/python3.12/queue.py", "/usr/lib64/python3.9/queue.py",
                             "/opt/lib/python3.13t/queue.py", "/opt/lib/python312.zip/queue.py",
                             "/usr/lib/python3/dist-packages/yaml/reader.py", "<frozen os>",
-                            PACKAGES "torch/cuda/graphs.py", PACKAGES "vllm/worker.py", NULL});
+                            "/opt/site-packages/torch/cuda/graphs.py",
+                            "/opt/site-packages/vllm/worker.py", NULL});
 }
 
 RUN_TESTS(cmocka_unit_test(a_module_named_like_a_runtime_is_still_the_users),

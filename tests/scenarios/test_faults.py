@@ -296,6 +296,19 @@ def test_both_sides_send_first(steps, short_deadlines):
     assert "batch_isend_irecv" in report.fix
 
 
+@pytest.mark.sim_only
+def test_earlier_traffic_gives_a_simulated_send_no_more_room(steps, short_deadlines):
+    def script(rank):
+        def exchange(count):
+            return [f"{call} peer={1 - rank} count={count}" for call in ("send", "recv")]
+
+        traffic = ["group", *exchange(8000000), "endgroup", "sync"] * 5
+        return ["init", *traffic, "meet", "ready", *exchange(1000000), "sync"]
+
+    report = steps(script, size=2, env=short_deadlines).await_stall().report()
+    report.assert_finds("deadlock", [0, 1], "likely")
+
+
 def test_receive_with_no_send(steps, short_deadlines):
     def script(rank):
         exchange = {0: ["send peer=2"], 1: [], 2: ["recv peer=0"]}[rank]

@@ -16,6 +16,7 @@
 #define ABORT_CHECK_MS 10
 #define RETRIES 30
 #define RETRY_MS 100
+#define BUFFER_BYTES (512 << 10)
 
 struct id_content {
     uint64_t magic;
@@ -130,8 +131,11 @@ static int listen_anywhere(struct sockaddr_in *address)
     return listener;
 }
 
-static int without_delay(int socket)
+/* A large send must wait for its receive, but Linux would grow the buffers to tens of MB. */
+static int tuned(int socket)
 {
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){BUFFER_BYTES}, sizeof(int));
+    setsockopt(socket, SOL_SOCKET, SO_RCVBUF, &(int){BUFFER_BYTES}, sizeof(int));
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     return socket;
 }
@@ -139,7 +143,7 @@ static int without_delay(int socket)
 static int dial(const struct sockaddr_in *address, struct hello hello)
 {
     for (int attempt = 0; attempt < RETRIES; attempt++) {
-        int fd = without_delay(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        int fd = tuned(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
         if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
             send(fd, &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
             return fd;
@@ -153,7 +157,7 @@ static int dial(const struct sockaddr_in *address, struct hello hello)
 
 static int greet(int listener, struct hello *hello)
 {
-    int fd = without_delay(accept(listener, NULL, NULL));
+    int fd = tuned(accept(listener, NULL, NULL));
     if (recv(fd, hello, sizeof *hello, MSG_WAITALL) != sizeof *hello)
         abort();
     return fd;

@@ -1,5 +1,6 @@
 #include "diagnose/servers.h"
 
+#include "common/paths.h"
 #include "diagnose/conduct.h"
 #include "diagnose/stacks.h"
 #include "diagnose/startup.h"
@@ -19,8 +20,10 @@ static bool runs(const struct world *world, const char *framework)
     const struct process *process =
         world->ranks->len ? ((struct rank *)world->ranks->pdata[0])->process : NULL;
     const struct stack *stack = process ? any_leading_stack(process) : NULL;
-    return process && (process_uses(process, framework) ||
-                       (stack && has_frame_in(stack, words("-packages/%s/", framework).text)));
+    for (const struct frame *frame = stack ? stack->python : NULL; frame; frame = frame->caller)
+        if (is_in_package(frame->file, framework))
+            return true;
+    return process && process_uses(process, framework);
 }
 
 bool is_server(const struct world *world)

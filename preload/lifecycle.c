@@ -43,7 +43,7 @@ enum state {
 /* The thread that is at it may be waiting for a lock that this one holds, such as the loader's. */
 #define START_PATIENCE (10 * NW_SECOND)
 
-static uint32_t state;
+static NW_HOT_DATA uint32_t state;
 static uint32_t early_gaps;
 static pid_t own_pid;
 static bool forked;

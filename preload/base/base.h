@@ -20,11 +20,13 @@
 /* For the path that every NCCL call takes, which is cold in the caches after NCCL's own work. */
 #define NW_HOT __attribute__((hot, flatten))
 #define NW_HOT_APART __attribute__((hot, flatten, noinline)) /* stays out of a hot caller */
+#define NW_HOT_DATA __attribute__((section(".bss.hot")))     /* shares few pages */
 #define NW_USUALLY(condition) __builtin_expect(!!(condition), 1)
 #define NW_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define NW_COLD __attribute__((cold, noinline))
 /* Sanitizers call dlsym before they are ready themselves. */
 #define NW_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
+#define NW_CACHE_LINE UINT64_C(64)
 #define NW_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* Trace fields are plain integers, so that the format's header needs no _Atomic. */

@@ -15,7 +15,7 @@
 #define SMALLEST_SIZE (64 * KIB)
 #define LARGEST_SIZE (KIB * KIB * KIB)
 
-struct nw_settings nw_settings;
+NW_HOT_DATA struct nw_settings nw_settings;
 static bool complaining;
 
 struct value {

@@ -4,8 +4,10 @@
 
 #include "hooks/loader.h"
 
-static struct nw_driver functions;
-static const struct nw_driver *driver;
+#define EVENT_BYTES 512
+
+static NW_HOT_DATA struct nw_driver functions;
+static NW_HOT_DATA const struct nw_driver *driver;
 
 const struct nw_driver *nw_driver(void)
 {
@@ -44,6 +46,13 @@ int nw_current_device(void)
     return nw_driver() && functions.current_device(&device) == NW_CU_SUCCESS ? device : -1;
 }
 
+static bool is_current(nw_context context)
+{
+    nw_context current = NULL;
+    functions.current_context(&current);
+    return NW_USUALLY(current == context);
+}
+
 bool nw_event_make(nw_event *event, unsigned flags)
 {
     nw_event made;
@@ -54,7 +63,41 @@ bool nw_event_make(nw_event *event, unsigned flags)
 
 bool nw_event_record(nw_event event, nw_stream stream)
 {
-    return event && functions.event_record(event, stream) == NW_CU_SUCCESS;
+    return NW_USUALLY(event) && functions.event_record(event, stream) == NW_CU_SUCCESS;
+}
+
+NW_COLD static bool record_in_context(nw_event event, nw_stream stream, nw_context context)
+{
+    bool pushed = nw_context_enter(context);
+    bool recorded = nw_event_record(event, stream);
+    nw_context_leave(pushed);
+    return recorded;
+}
+
+/* Only a default stream goes by the current context. A driver that wants more says so. */
+bool nw_event_record_in(nw_event event, nw_stream stream, nw_context context)
+{
+    if (NW_RARELY((uintptr_t)stream <= (uintptr_t)NW_CU_STREAM_PER_THREAD) && !is_current(context))
+        return record_in_context(event, stream, context);
+    return NW_USUALLY(nw_event_record(event, stream)) || record_in_context(event, stream, context);
+}
+
+bool nw_event_is_reached(nw_event event)
+{
+    unsigned mode = NW_CU_CAPTURE_MODE_RELAXED;
+    if (!event || functions.exchange_capture_mode(&mode) != NW_CU_SUCCESS)
+        return false;
+    int result = functions.event_query(event);
+    functions.exchange_capture_mode(&mode);
+    return result == NW_CU_SUCCESS;
+}
+
+/* A handle is the address of the driver's record. If it were not, this would do nothing. */
+void nw_event_prefetch(nw_event event)
+{
+#pragma GCC unroll 8
+    for (size_t offset = 0; offset < EVENT_BYTES; offset += NW_CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)event + offset), 1);
 }
 
 void nw_event_destroy(nw_event event)
@@ -66,15 +109,20 @@ void nw_event_destroy(nw_event event)
 enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
 {
     unsigned status = NW_CU_CAPTURE_STATUS_NONE;
-    int result = nw_driver() ? functions.is_capturing(stream, &status) : NW_CU_SUCCESS;
+    int result = NW_USUALLY(nw_driver()) ? functions.is_capturing(stream, &status) : NW_CU_SUCCESS;
     /* A default stream needs no current context to be used by NCCL. */
     if (NW_RARELY(result != NW_CU_SUCCESS))
         return result == NW_CU_INVALID_CONTEXT ? NW_NOT_CAPTURING : NW_STREAM_UNSAFE;
     if (NW_USUALLY(status == NW_CU_CAPTURE_STATUS_NONE))
         return NW_NOT_CAPTURING;
-    if (status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)
+    if (graph && status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)
         functions.capture_info(stream, &status, NULL, graph, NULL, NULL);
     return NW_CAPTURING;
+}
+
+bool nw_is_eager(nw_stream stream)
+{
+    return NW_USUALLY(nw_capture_state(stream, NULL) == NW_NOT_CAPTURING);
 }
 
 NW_COLD nw_context nw_context_of(nw_stream stream, int device)
@@ -95,9 +143,7 @@ NW_COLD nw_context nw_context_of(nw_stream stream, int device)
 
 bool nw_context_enter(nw_context context)
 {
-    nw_context current = NULL;
-    functions.current_context(&current);
-    return NW_RARELY(current != context) && functions.push_context(context) == NW_CU_SUCCESS;
+    return !is_current(context) && functions.push_context(context) == NW_CU_SUCCESS;
 }
 
 void nw_context_leave(bool pushed)

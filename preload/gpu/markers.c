@@ -1,19 +1,28 @@
 #include "gpu/markers.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/system.h"
 #include "gpu/poller.h"
+#include "gpu/reuse.h"
+
+/* The ring's page faults are taken now, in a launch that is slow anyway. */
+NW_COLD static struct nw_track *add_track(struct nw_live_comm *comm)
+{
+    struct nw_track *track = nw_map_scratch(sizeof *track);
+    if (!track)
+        return NULL;
+    memset(track->markers, 0, sizeof track->markers);
+    if (!NW_REPLACE(comm->track, NULL, track))
+        munmap(track, sizeof *track);
+    return NW_LOAD(comm->track);
+}
 
 static struct nw_track *track_of(struct nw_live_comm *comm)
 {
     struct nw_track *track = NW_LOAD(comm->track);
-    if (NW_USUALLY(track))
-        return track;
-    track = nw_map_scratch(sizeof *track); /* most communicators touch little of it */
-    if (track && !NW_REPLACE(comm->track, NULL, track))
-        munmap(track, sizeof *track);
-    return NW_LOAD(comm->track);
+    return NW_USUALLY(track) ? track : add_track(comm);
 }
 
 static bool find_context(struct nw_track *track, const struct nw_task *task)
@@ -32,37 +41,29 @@ static bool find_context(struct nw_track *track, const struct nw_task *task)
     return true;
 }
 
-/* Takes the events of a finished launch, so a job that launches little holds few. */
-static void recycle_events(struct nw_track *track, struct nw_marker *marker, uint64_t launch,
-                           uint64_t completed)
+NW_COLD static bool make_events(const struct nw_track *track, struct nw_marker *marker)
 {
-    for (uint64_t old; (old = NW_LOAD(track->recycled)) < completed;) {
-        uint64_t next = old + 1 + NW_MARKERS > launch ? old + 1 : launch - NW_MARKERS + 1;
-        if (next > completed)
-            return;
-        struct nw_marker *donor = &track->markers[next % NW_MARKERS];
-        if (NW_REPLACE(track->recycled, old, next) && donor->after) {
-            NW_STORE(marker->before, NW_SWAP(donor->before, NULL));
-            NW_STORE(marker->after, NW_SWAP(donor->after, NULL));
-            return;
-        }
-    }
+    bool pushed = nw_context_enter(track->context);
+    bool made = nw_event_make(&marker->before, NW_CU_EVENT_DISABLE_TIMING) &&
+                nw_event_make(&marker->after, NW_CU_EVENT_DISABLE_TIMING);
+    nw_context_leave(pushed);
+    return made;
 }
 
 static bool arm(struct nw_track *track, struct nw_marker *marker, struct nw_task *task)
 {
-    if (task->unsafe_stream || !find_context(track, task))
+    if (NW_RARELY(task->unsafe_stream) || NW_RARELY(!find_context(track, task)))
         return false;
-    if (!marker->before)
-        recycle_events(track, marker, task->launch, NW_LOAD(task->comm->entry->launches.completed));
-    bool pushed = nw_context_enter(track->context);
-    bool armed = nw_event_make(&marker->before, NW_CU_EVENT_DISABLE_TIMING) &&
-                 nw_event_make(&marker->after, NW_CU_EVENT_DISABLE_TIMING) &&
-                 nw_event_record(marker->before, task->stream);
-    if (armed)
-        task->stopwatch = nw_stopwatch_start(&track->stopwatches, task);
-    nw_context_leave(pushed);
-    return armed;
+    if (NW_USUALLY(!NW_LOAD(marker->before)))
+        nw_reuse_events(track, marker, task);
+    if (NW_RARELY(!NW_LOAD(marker->before) || !NW_LOAD(marker->after)) &&
+        !make_events(track, marker))
+        return false;
+    if (NW_RARELY(!nw_event_record_in(NW_LOAD(marker->before), task->stream, track->context)))
+        return false;
+    nw_event_prefetch(NW_LOAD(marker->after));
+    task->stopwatch = nw_stopwatch_start(&track->stopwatches, task, track->context);
+    return true;
 }
 
 static struct nw_marker *rewrite(struct nw_track *track, const struct nw_task *task)
@@ -71,6 +72,7 @@ static struct nw_marker *rewrite(struct nw_track *track, const struct nw_task *t
     NW_STORE(marker->launch, 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     NW_COPY(marker->subject, task->subject);
+    NW_STORE(marker->queue, nw_mix((uintptr_t)task->stream, (uintptr_t)task->thread << 16));
     NW_STORE(marker->several_streams, task->several_streams);
     NW_STORE(marker->collectives, NW_LOAD(task->comm->entry->collective_lane.issued));
     return marker;
@@ -93,16 +95,16 @@ NW_HOT void nw_marker_before(struct nw_task *task)
 static bool set(struct nw_track *track, const struct nw_task *task)
 {
     struct nw_marker *marker = &track->markers[task->launch % NW_MARKERS];
-    if (NW_LOAD(marker->launch) != task->launch || NW_LOAD(marker->state) != NW_MARKER_ARMED)
+    if (NW_RARELY(NW_LOAD(marker->launch) != task->launch) ||
+        NW_RARELY(NW_LOAD(marker->state) != NW_MARKER_ARMED))
         return false;
     /* Another thread's per-thread stream has the same handle as this one's. */
-    if (task->stream == NW_CU_STREAM_PER_THREAD && task->thread != nw_thread_token())
+    if (NW_RARELY(task->stream == NW_CU_STREAM_PER_THREAD) && task->thread != nw_thread_token())
         return false;
-    bool pushed = nw_context_enter(track->context);
     if (NW_RARELY(task->stopwatch))
-        nw_stopwatch_stop(task->stopwatch, task->stream);
-    bool recorded = nw_event_record(marker->after, task->stream);
-    nw_context_leave(pushed);
+        nw_stopwatch_stop(task->stopwatch, task->stream, track->context);
+    bool recorded = nw_event_record_in(NW_LOAD(marker->after), task->stream, track->context);
+    nw_prefetch_next_event(track, task->launch);
     if (recorded)
         NW_STORE(marker->state, NW_MARKER_SET);
     return recorded;
@@ -113,7 +115,7 @@ NW_HOT void nw_marker_after(const struct nw_task *task, enum nw_launch_outcome o
     struct nw_comm *entry = task->comm->entry;
     struct nw_track *track = track_of(task->comm);
     NW_STORE(entry->collectives.enqueued, NW_LOAD(entry->collective_lane.issued));
-    if (task->launch > NW_LOAD(entry->launches.enqueued))
+    if (NW_USUALLY(task->launch > NW_LOAD(entry->launches.enqueued)))
         NW_STORE(entry->launches.enqueued, task->launch);
     if (NW_USUALLY(track && outcome == NW_MARK && set(track, task)))
         return;

@@ -20,6 +20,7 @@ struct nw_marker {
     nw_event before;
     nw_event after;
     uint64_t collectives; /* the lane's position once this launch is done */
+    uint64_t queue;       /* a hash of its stream and thread: equal ones run in order */
     struct nw_subject subject;
     uint32_t state;
     bool several_streams;
@@ -28,8 +29,9 @@ struct nw_marker {
 struct nw_track {
     nw_context context;
     int device;
-    uint64_t recycled; /* launches up to this one have given up their events */
-    uint64_t watched;  /* the poller's: the launch that the GPU wait is about */
+    uint64_t recycled;      /* launches up to this one have given up their events */
+    uint64_t seen_finished; /* up to this one, by a thread of the job; the poller may know more */
+    uint64_t watched;       /* the poller's: the launch that the GPU wait is about */
     struct nw_marker markers[NW_MARKERS];
     struct nw_stopwatches stopwatches;
 };

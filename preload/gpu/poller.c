@@ -78,9 +78,10 @@ static void look_for_fault(struct nw_comm *entry, const struct nw_track *track, 
         record_fault(entry, &(struct nw_marker){0}, result);
 }
 
-static enum stage look_at(struct nw_comm *entry, struct nw_marker *marker, uint64_t launch,
+static enum stage look_at(struct nw_comm *entry, struct nw_track *track, uint64_t launch,
                           struct nw_marker *copy)
 {
+    struct nw_marker *marker = &track->markers[launch % NW_MARKERS];
     if (NW_LOAD(marker->launch) != launch)
         return UNKNOWN;
     uint32_t state = NW_LOAD(marker->state);
@@ -94,8 +95,10 @@ static enum stage look_at(struct nw_comm *entry, struct nw_marker *marker, uint6
         stage = COMPLETED;
     else if (!failed && reached(entry, copy, copy->before, &failed))
         stage = STARTED;
-    /* The answer is worthless if the marker was reused, or an abort began, meanwhile. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    if (launch <= NW_LOAD(track->seen_finished)) /* its events may be a later launch's by now */
+        stage = COMPLETED;
+    /* The answer is worthless if the marker was reused, or an abort began, meanwhile. */
     return NW_LOAD(marker->launch) != launch || NW_LOAD(entry->frozen_ns) ? UNKNOWN : stage;
 }
 
@@ -136,15 +139,17 @@ static void watch(struct nw_comm *entry, struct nw_track *track, const struct nw
 
 static void poll_track(struct nw_comm *entry, struct nw_track *track, uint64_t now)
 {
+    uint64_t seen = NW_LOAD(track->seen_finished);
+    uint64_t first = seen > entry->launches.completed ? seen : entry->launches.completed + 1;
     uint64_t last = NW_LOAD(entry->launches_issued);
-    for (uint64_t launch = entry->launches.completed + 1; launch <= last; launch++) {
+    for (uint64_t launch = first; launch <= last; launch++) {
         uint64_t newest = NW_LOAD(entry->launches_issued);
         if (newest - launch >= NW_MARKERS) {
             launch = newest - NW_MARKERS + 1;
             last = launch > last ? launch : last;
         }
         struct nw_marker marker;
-        enum stage stage = look_at(entry, &track->markers[launch % NW_MARKERS], launch, &marker);
+        enum stage stage = look_at(entry, track, launch, &marker);
         if (stage == UNKNOWN)
             break;
         advance(entry, &marker, stage, now);

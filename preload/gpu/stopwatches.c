@@ -3,9 +3,10 @@
 #include "base/settings.h"
 #include "record/totals.h"
 
-/* The first 64 launches are all timed, then about 32 in each doubling, down to one in 256. */
-#define DENSITY_BITS 5
-#define SPARSEST_BITS 8
+/* The opening launches show a straggler in a short job. From then on, timing must add less than
+ * 0.5% even to launches of 10 microseconds. */
+#define OPENING_LAUNCHES 64
+#define ONE_IN 128
 #define FIRST_OF_A_KIND 4
 
 enum {
@@ -21,14 +22,14 @@ static uint64_t position_of(const struct nw_task *task)
                : 0;
 }
 
-/* By a hash, since a fixed stride would meet the same call of every step. */
+/* By multiples of the golden ratio. They are evenly spread, and unlike a fixed stride they don't
+ * meet the same call of every step. */
 static bool is_sampled(const struct nw_task *task)
 {
-    uint64_t number = position_of(task) ? position_of(task) : task->launch;
-    int bits = 63 - __builtin_clzll(number) - DENSITY_BITS;
-    return bits <= 0 || NW_LOAD(task->total->calls) < FIRST_OF_A_KIND ||
-           nw_mix(nw_mix(0, number), 0) >> (64 - (bits < SPARSEST_BITS ? bits : SPARSEST_BITS)) ==
-               0;
+    uint64_t number = NW_USUALLY(position_of(task)) ? position_of(task) : task->launch;
+    return NW_RARELY(number <= OPENING_LAUNCHES) ||
+           NW_RARELY(NW_LOAD(task->total->calls) < FIRST_OF_A_KIND) ||
+           NW_RARELY(number * NW_DIGEST_BASE <= UINT64_MAX / ONE_IN);
 }
 
 /* The lowest that is free, so that a job that has few in flight holds few events. */
@@ -45,7 +46,7 @@ static struct nw_stopwatch *take(struct nw_stopwatches *watches)
 }
 
 NW_COLD static struct nw_stopwatch *start(struct nw_stopwatches *watches,
-                                          const struct nw_task *task)
+                                          const struct nw_task *task, nw_context context)
 {
     struct nw_stopwatch *watch = take(watches);
     if (!watch)
@@ -56,24 +57,29 @@ NW_COLD static struct nw_stopwatch *start(struct nw_stopwatches *watches,
                                        .position = position_of(task),
                                        .comm = task->comm->entry->id,
                                        .call = task->subject.args.call};
-    if (nw_event_make(&watch->stop, 0) && nw_event_make(&watch->start, 0) &&
-        nw_event_record(watch->start, task->stream))
-        return watch;
-    nw_stopwatch_drop(watch);
-    return NULL;
+    bool pushed = nw_context_enter(context);
+    bool started = nw_event_make(&watch->stop, 0) && nw_event_make(&watch->start, 0) &&
+                   nw_event_record(watch->start, task->stream);
+    nw_context_leave(pushed);
+    if (!started)
+        nw_stopwatch_drop(watch);
+    return started ? watch : NULL;
 }
 
-struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task)
+struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task,
+                                        nw_context context)
 {
-    if (!task->total || task->several_streams || nw_settings.timing == NW_TIMING_OFF ||
-        !(nw_settings.timing == NW_TIMING_ALL || is_sampled(task)))
+    if (NW_RARELY(!task->total) ||
+        (!is_sampled(task) && NW_USUALLY(nw_settings.timing != NW_TIMING_ALL)) ||
+        task->several_streams || nw_settings.timing == NW_TIMING_OFF)
         return NULL;
-    return start(watches, task);
+    return start(watches, task, context);
 }
 
-void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream)
+NW_COLD void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream, nw_context context)
 {
-    NW_REPLACE(watch->state, RUNNING, nw_event_record(watch->stop, stream) ? STOPPED : FREE);
+    NW_REPLACE(watch->state, RUNNING,
+               nw_event_record_in(watch->stop, stream, context) ? STOPPED : FREE);
 }
 
 void nw_stopwatch_drop(struct nw_stopwatch *watch)

@@ -24,9 +24,10 @@ struct nw_stopwatches {
     struct nw_stopwatch all[NW_STOPWATCHES];
 };
 
-/* These two need the launch's context to be current. NULL if it is not to be timed. */
-struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task);
-void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream);
+/* NULL if the launch is not to be timed. */
+struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task,
+                                        nw_context context);
+void nw_stopwatch_stop(struct nw_stopwatch *watch, nw_stream stream, nw_context context);
 
 /* Does nothing to one that was stopped. */
 void nw_stopwatch_drop(struct nw_stopwatch *watch);

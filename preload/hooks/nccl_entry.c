@@ -7,19 +7,15 @@
 #include "lifecycle.h"
 #include "nccl/lone.h"
 
-#define FIND_LIBRARY (-1)
 #define LIST(...) __VA_ARGS__
-
-/* NCCL calls some of its own functions through the PLT; only the outermost call is recorded. */
-static NW_THREAD_LOCAL const struct nw_library *inside;
 
 static const struct nw_library *choose_library(const struct nw_call *call, int index,
                                                bool *internal)
 {
-    *internal = inside != NULL;
-    if (index != FIND_LIBRARY)
+    *internal = nw_inside != NULL;
+    if (index != NW_FIND_LIBRARY)
         return nw_library_at((unsigned)index);
-    return inside ? inside : nw_library_of_caller(call->site, internal);
+    return nw_inside ? nw_inside : nw_library_of_caller(call->site, internal);
 }
 
 static void complain_of_no_target(const struct nw_call *call)
@@ -33,19 +29,18 @@ NW_HOT_APART static void *enter(struct nw_call *call, int index)
 {
     int saved_errno = errno;
     bool internal;
-    call->outer = inside;
+    call->outer = nw_inside;
     call->library = choose_library(call, index, &internal);
     if (NW_USUALLY(call->library && !internal && nw_activate())) {
         call->comm = nw_comm_find(call->handle);
         /* A tail call hides the true caller, and no copy may get another's communicator. */
-        if (call->comm && index == FIND_LIBRARY &&
+        if (call->comm && index == NW_FIND_LIBRARY &&
             NW_RARELY(call->comm->library->copy != call->library->copy))
             call->library = call->comm->library;
-        inside = call->library;
-        if (NW_RARELY(!nw_lone_begin(call)))
-            nw_call_begin(call);
+        nw_inside = call->library;
+        nw_call_begin(call);
     }
-    inside = call->library;
+    nw_inside = call->library;
     void *real = call->library ? call->library->real[call->number] : NULL;
     if (!real)
         complain_of_no_target(call);
@@ -57,27 +52,36 @@ NW_HOT_APART static int leave(struct nw_call *call, int result)
 {
     if (call->caller) {
         int saved_errno = errno;
-        if (NW_RARELY(!nw_lone_end(call, result)))
-            nw_call_end(call, result);
+        nw_call_end(call, result);
         errno = saved_errno;
     }
-    inside = call->outer;
+    nw_inside = call->outer;
     return result;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists that bring their own
+#define CALL(id, kept)                                                 \
+    {                                                                  \
+        .number = (id), .site = __builtin_return_address(0), LIST kept \
+    }
 #define ENTRY(symbol, index, id, parameters, arguments, kept)                                   \
-    int symbol parameters                                                                       \
+    __attribute__((flatten)) int symbol parameters                                              \
     {                                                                                           \
-        struct nw_call call = {.number = (id), .site = __builtin_return_address(0), LIST kept}; \
-        int(*real) parameters = enter(&call, index);                                            \
+        int(*real) parameters;                                                                  \
+        if (nw_is_collective(nw_call_action(id))) {                                             \
+            struct nw_lone_call lone = nw_lone_call_of(&(struct nw_call)CALL(id, kept), index); \
+            if (NW_USUALLY(real = nw_lone_begin(&lone)))                                        \
+                return nw_lone_end(real arguments);                                             \
+        }                                                                                       \
+        struct nw_call call = CALL(id, kept);                                                   \
+        real = enter(&call, index);                                                             \
         return leave(&call, real ? real arguments : NW_NCCL_INTERNAL_ERROR);                    \
     }
 
 /* The export finds its library by its caller. dlsym gives out the others, one set a library. */
 #define ENTRIES(id, name, action, since, parameters, ...)                                \
     NW_EXPORT int name parameters;                                                       \
-    ENTRY(name, FIND_LIBRARY, id, parameters, __VA_ARGS__)                               \
+    ENTRY(name, NW_FIND_LIBRARY, id, parameters, __VA_ARGS__)                            \
     static ENTRY(name##_0, 0, id, parameters, __VA_ARGS__) static ENTRY(                 \
         name##_1, 1, id, parameters,                                                     \
         __VA_ARGS__) static ENTRY(name##_2, 2, id, parameters,                           \

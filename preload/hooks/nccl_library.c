@@ -23,9 +23,11 @@ struct caller {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct nw_library libraries[NW_MAX_LIBRARIES];
 static unsigned library_count;
-static struct caller callers[MAX_CALLERS];
-static unsigned caller_count;
+static NW_HOT_DATA struct caller callers[MAX_CALLERS];
+static NW_HOT_DATA unsigned caller_count;
 static uint32_t recorded_copies;
+
+NW_THREAD_LOCAL const struct nw_library *nw_inside;
 
 const struct nw_library *nw_library_at(unsigned index)
 {
@@ -94,16 +96,28 @@ NW_COLD static const struct nw_library *add_caller(const void *site, bool *calle
     return caller.library;
 }
 
-const struct nw_library *nw_library_of_caller(const void *site, bool *caller_is_nccl)
+static const struct caller *find_caller(const void *site)
 {
     unsigned count = NW_LOAD(caller_count);
-    for (unsigned i = 0; i < count; i++) {
-        if ((uintptr_t)site >= callers[i].start && (uintptr_t)site < callers[i].end) {
-            *caller_is_nccl = callers[i].is_nccl;
-            return callers[i].library;
-        }
-    }
-    return add_caller(site, caller_is_nccl);
+    for (const struct caller *caller = callers; NW_USUALLY(caller < callers + count); caller++)
+        if (NW_USUALLY((uintptr_t)site - caller->start < caller->end - caller->start))
+            return caller;
+    return NULL;
+}
+
+const struct nw_library *nw_library_of_caller(const void *site, bool *caller_is_nccl)
+{
+    const struct caller *caller = find_caller(site);
+    if (!caller)
+        return add_caller(site, caller_is_nccl);
+    *caller_is_nccl = caller->is_nccl;
+    return caller->library;
+}
+
+const struct nw_library *nw_library_of_known_caller(const void *site)
+{
+    const struct caller *caller = find_caller(site);
+    return NW_USUALLY(caller && !caller->is_nccl) ? caller->library : NULL;
 }
 
 NW_COLD void nw_library_record(const struct nw_library *library)

@@ -26,6 +26,12 @@ struct nw_task *nw_batch_add(struct nw_batch *batch, struct nw_live_comm *comm,
     return task;
 }
 
+static void keep_mark(struct nw_batch *batch, const struct nw_lane_mark *mark)
+{
+    if (make_room(&batch->marks, batch->mark_count, &batch->mark_room, sizeof *mark))
+        batch->marks[batch->mark_count++] = *mark;
+}
+
 /* All of a batch's GPU work on one communicator is one launch. */
 static struct nw_task *launch_task(struct nw_batch *batch, struct nw_live_comm *comm,
                                    const struct nw_target *target)
@@ -68,8 +74,7 @@ NW_HOT void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
         struct nw_lane_mark mark = nw_lane_extend(comm->entry, lane, calls, op->launch);
         op->position = mark.issued + 1;
         op->digest = mark.digest;
-        if (make_room(&batch->marks, batch->mark_count, &batch->mark_room, sizeof mark))
-            batch->marks[batch->mark_count++] = mark;
+        keep_mark(batch, &mark);
     }
     if (task)
         name_launch(task, op);
@@ -109,6 +114,19 @@ NW_HOT void nw_batch_launch(struct nw_batch *batch, uint64_t now)
         if (task->launch)
             nw_marker_before(task);
     }
+}
+
+void nw_batch_take_over(struct nw_batch *batch, const struct nw_task *task,
+                        const struct nw_lane_mark *mark, uint64_t launched_ns)
+{
+    struct nw_task *own = nw_batch_add(batch, task->comm, task->wait, &task->subject);
+    if (own)
+        *own = *task;
+    else
+        nw_wait_close(task->wait);
+    keep_mark(batch, mark);
+    batch->is_group = false;
+    batch->launched_ns = launched_ns;
 }
 
 static enum nw_action action_of(const struct nw_task *task)

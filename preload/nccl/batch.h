@@ -43,6 +43,11 @@ void nw_batch_issue(struct nw_batch *batch, struct nw_live_comm *comm,
                     const struct nw_target *target, const struct nw_calls *calls, struct nw_op *op);
 
 void nw_batch_launch(struct nw_batch *batch, uint64_t now);
+
+/* Goes on with a launch that began on the short path. */
+void nw_batch_take_over(struct nw_batch *batch, const struct nw_task *task,
+                        const struct nw_lane_mark *mark, uint64_t launched_ns);
+
 void nw_batch_finish(struct nw_batch *batch, bool in_progress, uint64_t now);
 
 /* Takes back everything added since `from`. */

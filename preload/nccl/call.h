@@ -34,12 +34,11 @@ struct nw_call {
     struct nw_batch_mark before;
     struct nw_open_op op;
     nw_graph capturing;
-    bool is_lone;
 };
 
 static inline uint8_t nw_clamp_byte(int value, int most)
 {
-    return (uint8_t)(value < 0 || value > most ? most : value);
+    return (uint8_t)((unsigned)value > (unsigned)most ? most : value);
 }
 
 static inline struct nw_args nw_call_args(const struct nw_call *call)

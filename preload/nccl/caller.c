@@ -14,6 +14,8 @@ static void release(void *unused)
     if (!caller)
         return;
     current = NULL;
+    if (caller->lone.task.comm)
+        nw_batch_take_over(caller->batches, &caller->lone.task, &caller->lone.mark, 0);
     for (size_t i = 0; i < NW_COUNT(caller->batches); i++)
         nw_batch_free(&caller->batches[i]);
     nw_batch_free(&caller->graph_batch);
@@ -54,8 +56,14 @@ struct nw_caller *nw_caller_get(void)
         nw_record_gap(NW_GAP_OUT_OF_MEMORY);
         return NULL;
     }
+    current->errno_at = &errno;
     claim_entry(current);
     pthread_setspecific(at_thread_exit, current);
+    return current;
+}
+
+struct nw_caller *nw_caller_if_any(void)
+{
     return current;
 }
 
@@ -80,7 +88,8 @@ void nw_caller_enter(struct nw_caller *caller, enum nw_section_kind log, struct 
 void nw_caller_leave(struct nw_caller *caller, const struct nw_open_op *open, int result,
                      unsigned group_depth, uint64_t now)
 {
-    if (NW_LOAD(open->place->sequence) == open->sequence) { /* else the ring has lapped it */
+    /* Else the ring has lapped it. */
+    if (NW_USUALLY(NW_LOAD(open->place->sequence) == open->sequence)) {
         open->place->host_ns = now - open->entered_ns;
         NW_STORE(open->place->result,
                  (uint8_t)((unsigned)result < NW_RESULT_OPEN ? result : NW_RESULT_OPEN - 1));

@@ -5,14 +5,6 @@
 #include "hooks/nccl_library.h"
 #include "nccl/batch.h"
 
-struct nw_caller {
-    struct nw_thread *entry; /* `spare`, when the table is full */
-    struct nw_thread spare;
-    uint8_t index;
-    struct nw_batch batches[NW_MAX_LIBRARIES]; /* each copy of NCCL has its own groups */
-    struct nw_batch graph_batch;
-};
-
 /* A logged call that has yet to return. */
 struct nw_open_op {
     struct nw_op *place;
@@ -20,10 +12,25 @@ struct nw_open_op {
     uint64_t entered_ns;
 };
 
+struct nw_caller {
+    struct nw_thread *entry; /* `spare`, when the table is full */
+    int *errno_at;           /* equal to nw_thread_token(), and reached without a call */
+    uint8_t index;
+    struct {
+        struct nw_task task; /* without a communicator between calls */
+        struct nw_lane_mark mark;
+        struct nw_open_op op;
+    } lone;
+    struct nw_batch batches[NW_MAX_LIBRARIES]; /* each copy of NCCL has its own groups */
+    struct nw_batch graph_batch;
+    struct nw_thread spare;
+};
+
 bool nw_callers_start(void);
 
 /* This thread's; NULL when out of memory. */
 struct nw_caller *nw_caller_get(void);
+struct nw_caller *nw_caller_if_any(void);
 void nw_caller_forget(void);
 
 void nw_caller_enter(struct nw_caller *caller, enum nw_section_kind log, struct nw_op *op,

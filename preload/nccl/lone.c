@@ -1,35 +1,36 @@
 #include "nccl/lone.h"
 
 #include "gpu/markers.h"
+#include "lifecycle.h"
 #include "record/totals.h"
 
-/* A thread's first calls go the long way, which makes the room. */
-static bool is_ready(const struct nw_batch *batch)
+/* NULL for a call that NCCL makes itself, or that was meant for another copy. */
+static const struct nw_library *library_for(const struct nw_lone_call *call,
+                                            const struct nw_live_comm *comm)
 {
-    return !(batch->depth | batch->task_count | batch->mark_count) && batch->task_room &&
-           batch->mark_room;
+    const struct nw_library *library = call->library_index == NW_FIND_LIBRARY
+                                           ? nw_library_of_known_caller(call->site)
+                                           : nw_library_at((unsigned)call->library_index);
+    if (NW_USUALLY(library == comm->library))
+        return library;
+    return library && comm->library && library->copy == comm->library->copy ? library : NULL;
 }
 
-bool nw_lone_begin(struct nw_call *call)
+static bool is_under_way(const struct nw_live_comm *comm)
 {
-    struct nw_live_comm *comm = call->comm;
-    struct nw_args args = nw_call_args(call);
-    if (NW_RARELY(!nw_is_collective(nw_call_action(args.call)) || !args.count || !comm ||
-                  !NW_LOAD(comm->introduced) || NW_LOAD(comm->has_pending)))
-        return false;
-    uint64_t bytes = nw_args_bytes(&args);
-    struct nw_stretch stretch = nw_stretch_of(&args, 1);
-    struct nw_caller *caller = nw_caller_get();
-    struct nw_batch *batch = caller ? &caller->batches[call->library->copy] : NULL;
-    nw_graph unused;
-    if (NW_RARELY(!batch || !is_ready(batch) ||
-                  nw_capture_state(call->stream, &unused) != NW_NOT_CAPTURING))
-        return false;
+    return NW_USUALLY(comm) && NW_USUALLY(NW_LOAD(comm->introduced)) &&
+           !NW_RARELY(NW_LOAD(comm->has_pending)) &&
+           NW_USUALLY(NW_LOAD(comm->entry->launches_issued));
+}
 
+static void record_entry(struct nw_caller *caller, struct nw_live_comm *comm,
+                         const struct nw_lone_call *call)
+{
     struct nw_comm *entry = comm->entry;
+    struct nw_task *task = &caller->lone.task;
     uint64_t now = nw_now();
     uint64_t launch = NW_ADD(entry->launches_issued, 1);
-    struct nw_lane_mark mark = nw_lane_extend_by_one(entry, stretch, launch);
+    struct nw_lane_mark mark = nw_lane_extend_by_one(entry, call->stretch, launch);
     struct nw_op op = {
         .entered_ns = now,
         .site = (uintptr_t)call->site,
@@ -37,47 +38,92 @@ bool nw_lone_begin(struct nw_call *call)
         .position = mark.issued + 1,
         .digest = mark.digest,
         .launch = launch,
-        .args = args,
+        .args = call->args,
         .comm = entry->id,
         .lane = NW_LANE_COLLECTIVE,
     };
-    nw_caller_enter(caller, NW_SECTION_OPS, &op, &call->op);
-
-    struct nw_task *task = batch->tasks;
+    nw_caller_enter(caller, NW_SECTION_OPS, &op, &caller->lone.op);
+    caller->lone.mark = mark;
     *task = (struct nw_task){
         .comm = comm,
         .wait = &entry->waits[NW_WAIT_HOST],
-        .subject = {args, op.position, NW_DEADLINE_COLLECTIVE},
+        .subject = {call->args, op.position, NW_DEADLINE_COLLECTIVE},
         .launch = launch,
         .stream = call->stream,
-        .thread = nw_thread_token(),
-        .total = nw_total_for(entry, args.call, bytes),
-        .bytes = bytes,
+        .thread = caller->errno_at,
+        .total = nw_total_for(entry, call->args.call, call->bytes),
+        .bytes = call->bytes,
         .calls = 1,
     };
-    *batch->marks = mark;
-    batch->task_count = batch->mark_count = 1;
-    batch->is_group = false;
-    batch->launched_ns = now;
-    call->caller = caller;
-    call->batch = batch;
-    call->is_lone = true;
     nw_wait_open(task->wait, &task->subject, 0, now);
     nw_marker_before(task);
-    return true;
 }
 
-bool nw_lone_end(struct nw_call *call, int result)
+NW_HOT_APART void *nw_lone_begin(const struct nw_lone_call *call)
 {
-    if (NW_RARELY(!call->is_lone || result != NW_NCCL_SUCCESS || call->batch->tasks->launch == 1))
-        return false;
-    const struct nw_task *task = call->batch->tasks;
-    uint64_t now = nw_now();
-    nw_total_add(task->total, 1, task->bytes, now - call->op.entered_ns);
-    nw_marker_after(task, NW_MARK);
-    NW_STORE(task->comm->entry->launched_ns, now);
-    nw_wait_close(task->wait);
-    call->batch->task_count = call->batch->mark_count = 0;
-    nw_caller_leave(call->caller, &call->op, result, 0, now);
-    return true;
+    struct nw_caller *caller = nw_caller_if_any();
+    if (NW_RARELY(!caller) || NW_RARELY(nw_inside) || NW_RARELY(!nw_active()) ||
+        NW_RARELY(!call->args.count))
+        return NULL;
+    struct nw_live_comm *comm = nw_comm_find(call->handle);
+    const struct nw_library *library = is_under_way(comm) ? library_for(call, comm) : NULL;
+    void *real = NW_USUALLY(library) ? library->real[call->args.call] : NULL;
+    if (NW_RARELY(!real) || NW_RARELY(caller->batches[library->copy].depth))
+        return NULL;
+
+    int saved_errno = *caller->errno_at;
+    nw_inside = library;
+    if (NW_USUALLY(nw_is_eager(call->stream))) {
+        record_entry(caller, comm, call);
+    } else {
+        nw_inside = NULL;
+        real = NULL;
+    }
+    *caller->errno_at = saved_errno;
+    return real;
+}
+
+NW_COLD static void end_the_long_way(struct nw_caller *caller, int result)
+{
+    const struct nw_task *task = &caller->lone.task;
+    const struct nw_args *args = &task->subject.args;
+    struct nw_call call = {
+        .number = args->call,
+        .datatype = args->datatype,
+        .reduction = args->reduction,
+        .peer = args->peer,
+        .count = args->count,
+        .library = nw_inside,
+        .comm = task->comm,
+        .caller = caller,
+        .batch = &caller->batches[nw_inside->copy],
+        .op = caller->lone.op,
+    };
+    nw_batch_take_over(call.batch, task, &caller->lone.mark, call.op.entered_ns);
+    nw_call_end(&call, result);
+}
+
+NW_HOT_APART int nw_lone_end(int result)
+{
+    struct nw_caller *caller = nw_caller_if_any();
+    if (NW_RARELY(!caller)) { /* this is a child that was forked inside the call */
+        nw_inside = NULL;
+        return result;
+    }
+    struct nw_task *task = &caller->lone.task;
+    int saved_errno = *caller->errno_at;
+    if (NW_USUALLY(result == NW_NCCL_SUCCESS)) {
+        nw_marker_after(task, NW_MARK);
+        uint64_t now = nw_now();
+        nw_total_add(task->total, 1, task->bytes, now - caller->lone.op.entered_ns);
+        NW_STORE(task->comm->entry->launched_ns, now);
+        nw_wait_close(task->wait);
+        nw_caller_leave(caller, &caller->lone.op, result, 0, now);
+    } else {
+        end_the_long_way(caller, result);
+    }
+    task->comm = NULL;
+    nw_inside = NULL;
+    *caller->errno_at = saved_errno;
+    return result;
 }

@@ -1,12 +1,38 @@
-/* A short way through for the call that jobs make most: an eager collective outside any group. It
- * leaves the same state as nw_call_begin() and nw_call_end(), which take over when these return
- * false. */
+/* The short path for the commonest call: one eager collective outside any group. It records the
+ * same as nccl/call.h does. NCCL's own work empties the caches between calls, so the cost is in
+ * the lines of code and data that it touches, and in the branches that it takes. */
 #ifndef NW_LONE_H
 #define NW_LONE_H
 
 #include "nccl/call.h"
 
-bool nw_lone_begin(struct nw_call *call);
-bool nw_lone_end(struct nw_call *call, int result);
+struct nw_lone_call {
+    struct nw_args args;
+    struct nw_stretch stretch;
+    uint64_t bytes;
+    nw_nccl_comm handle;
+    nw_stream stream;
+    const void *site;
+    int library_index;
+};
+
+/* Inlined into each entry point, where most of it is constant. */
+static inline struct nw_lone_call nw_lone_call_of(const struct nw_call *call, int library_index)
+{
+    struct nw_args args = nw_call_args(call);
+    return (struct nw_lone_call){.args = args,
+                                 .stretch = nw_stretch_of(&args, 1),
+                                 .bytes = nw_args_bytes(&args),
+                                 .handle = call->handle,
+                                 .stream = call->stream,
+                                 .site = call->site,
+                                 .library_index = library_index};
+}
+
+/* Returns NCCL's function, or NULL, with nothing recorded, if the call has to go the long way. */
+void *nw_lone_begin(const struct nw_lone_call *call);
+
+/* Returns `result`. */
+int nw_lone_end(int result);
 
 #endif

@@ -7,7 +7,7 @@
 #define PEER_LANE_KINDS (NW_LANE_LIMIT - NW_LANE_SEND)
 #define HINTS 256
 
-static struct {
+static NW_HOT_DATA struct {
     pthread_mutex_t lock; /* for adding communicators and lanes; finding them takes none */
     struct nw_live_comm *all;
     size_t count;

@@ -3,12 +3,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
-struct nw_header *nw_trace;
+NW_HOT_DATA struct nw_header *nw_trace;
 struct nw_process *nw_self;
 
 #define LONGEST_FACT 2048
 #define POPULATE_WRITE 23 /* kernels before 5.14 refuse it */
-#define CACHE_LINE UINT64_C(64)
 
 /* Each section's part of the file, so that no kind of record can push out another. A bystander
  * needs only those before the threads. The rest lie in order of worth, for the sake of a copy that
@@ -55,7 +54,8 @@ static uint64_t lay_out(uint64_t size, struct nw_section *sections)
             .capacity = capacity,
             .pinned = layout[i].keeps_first_half ? capacity / 2 : 0,
         };
-        offset += (capacity * layout[i].entry_size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+        offset +=
+            (capacity * layout[i].entry_size + NW_CACHE_LINE - 1) / NW_CACHE_LINE * NW_CACHE_LINE;
     }
     return sections[NW_SECTION_THREADS - 1].offset;
 }

@@ -5,7 +5,7 @@
 #define PLACES (2 * NW_MOST_TOTALS)
 
 /* A hash table of entry numbers. The first entry is in none, so 0 means free. */
-static uint16_t places[PLACES];
+static NW_HOT_DATA uint16_t places[PLACES];
 
 void nw_totals_start(void)
 {
@@ -30,9 +30,9 @@ struct nw_total *nw_total_for(const struct nw_comm *comm, unsigned call, uint64_
     struct nw_total *all = nw_entry(NW_SECTION_TOTALS, 0);
     unsigned size_class = nw_size_class(bytes);
     size_t place = (comm->id * 389 + call * 67 + size_class) % PLACES;
-    for (uint16_t number; (number = NW_LOAD(places[place])); place = (place + 1) % PLACES)
-        if (all[number].comm == comm->id && all[number].call == call &&
-            all[number].size_class == size_class)
+    for (uint16_t number; NW_USUALLY(number = NW_LOAD(places[place])); place = (place + 1) % PLACES)
+        if (NW_USUALLY(all[number].comm == comm->id) && NW_USUALLY(all[number].call == call) &&
+            NW_USUALLY(all[number].size_class == size_class))
             return &all[number];
     return add(place, &(struct nw_total){.comm = comm->id,
                                          .comm_size = comm->size,

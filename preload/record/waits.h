@@ -14,7 +14,7 @@ struct nw_subject {
 static inline void nw_wait_open(struct nw_wait *wait, const struct nw_subject *subject,
                                 uint32_t flags, uint64_t now)
 {
-    if (NW_LOAD(wait->broken_ns) && NW_LOAD(wait->expired_ns))
+    if (NW_RARELY(NW_LOAD(wait->broken_ns)) && NW_LOAD(wait->expired_ns))
         return; /* a stall that never recovered is worth more than what follows it */
     NW_STORE(wait->since_ns, 0);
     NW_COPY(wait->args, subject->args);
@@ -28,7 +28,7 @@ static inline void nw_wait_open(struct nw_wait *wait, const struct nw_subject *s
 
 static inline void nw_wait_close(struct nw_wait *wait)
 {
-    if (!NW_LOAD(wait->broken_ns))
+    if (NW_USUALLY(!NW_LOAD(wait->broken_ns)))
         NW_STORE(wait->since_ns, 0);
 }
 

@@ -20,7 +20,7 @@
 #define QUICK_TICK (5 * NW_MILLISECOND) /* for one who asks for dumps in a row */
 #define LONGEST_SAMPLE_INTERVAL (5 * NW_SECOND)
 #define FIRST_LOOK (10 * NW_SECOND)
-#define FEWEST_PREPARED 128
+#define FEWEST_PREPARED 1024
 #define CGROUP_INTERVAL NW_SECOND
 /* The ranks of one stall reach their deadlines at about the same time. One snapshot serves all. */
 #define SAME_STALL (10 * NW_SECOND)
@@ -79,9 +79,11 @@ static void track_silence(uint64_t now)
     sampler.published_silence = false;
 }
 
+/* Calls that make a communicator count too, since the first launches follow them. */
 static void prepare_for_calls(void)
 {
-    uint64_t logged = NW_LOAD(nw_section(NW_SECTION_OPS)->used);
+    uint64_t logged =
+        NW_LOAD(nw_section(NW_SECTION_OPS)->used) + NW_LOAD(nw_section(NW_SECTION_SETUP)->used);
     if (logged != sampler.logged)
         nw_prepare_log(NW_SECTION_OPS, 2 * (logged - sampler.logged) + FEWEST_PREPARED);
     sampler.logged = logged;

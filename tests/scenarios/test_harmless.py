@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from runner import BUILD, JOB, JOBS, ROOT, SHIM, STALL, compilers_library
+from runner import BUILD, JOB, JOBS, ROOT, SHIM, STALL, compilers_library, run_report
 
 pytestmark = pytest.mark.sim_only
 WORK = ["allreduce repeat=50", "print"]
@@ -40,6 +40,45 @@ os.execv("{JOB}", ["job", "init", "allreduce", "print", "destroy"])
 """
     job = launch([[sys.executable, "-c", code]]).finish()
     job.report().assert_healthy()
+
+
+def test_collective_keeps_errno_and_may_be_cancelled(launch, tmp_path):
+    library = """
+#include <errno.h>
+#include <unistd.h>
+int ncclGetVersion(int *version) { return *version = 22809, 0; }
+int ncclCommInitAll(void **comm, int count, int *devices) { return *comm = comm, 0; }
+int ncclAllReduce(void *a, void *b, size_t count, int type, int op, void *comm, void *stream) {
+    errno++;
+    return count == 1 ? 0 : count == 2 ? 4 : pause();
+}
+"""
+    source = """
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+int ncclCommInitAll(), ncclAllReduce();
+static void *comm;
+static void *reduce(void *unused) {
+    for (size_t call = 0;; call++) { /* three succeed, three are rejected, and one hangs */
+        errno = 40;
+        int result = ncclAllReduce(NULL, NULL, call < 6 ? 1 + call / 3 : 3, 7, 0, comm, NULL);
+        if (errno != 41 || result != call / 3 * 4)
+            _exit(1);
+    }
+}
+int main(void) {
+    pthread_t thread;
+    ncclCommInitAll(&comm, 1, NULL);
+    pthread_create(&thread, 0, reduce, 0);
+    return pthread_cancel(thread) || pthread_join(thread, 0) || sleep(3);
+}
+"""
+    nccl = compile_c(tmp_path / "libnccl.so.2", library, "-shared", "-fPIC")
+    program = compile_c(tmp_path / "cancel", source, "-std=gnu11", "-xnone", nccl)
+    job = launch([[program]], env={"NCCLWATCH_TIMEOUT": 1}).finish()
+    assert STALL not in job.stderr(0)
+    assert run_report("--events", job.traces).stdout.count("ncclAllReduce(3 x") == 1
 
 
 def test_cancelled_thread_is_no_stall(launch, tmp_path):

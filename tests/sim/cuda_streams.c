@@ -147,7 +147,9 @@ int cuEventCreate(nw_event *event, unsigned flags)
     **event = (struct CUevent_st){.context = context,
                                   .resets = context->resets,
                                   .timed = !(flags & NW_CU_EVENT_DISABLE_TIMING)};
-    if (__atomic_add_fetch(&events, 1, __ATOMIC_RELAXED) > MOST_EVENTS)
+    const char *most = getenv("SIM_MOST_EVENTS");
+    if (__atomic_add_fetch(&events, 1, __ATOMIC_RELAXED) >
+        (most ? strtol(most, NULL, 10) : MOST_EVENTS))
         sim_crash("events are leaking");
     return 0;
 }
@@ -179,6 +181,8 @@ int cuEventRecord(nw_event event, nw_stream handle)
     nw_stream stream = sim_stream(handle);
     if (!stream || stream->context != event->context)
         return CU_INVALID_HANDLE;
+    if (stream->context != sim_current_context() && getenv("SIM_RECORD_NEEDS_CONTEXT"))
+        return NW_CU_INVALID_CONTEXT;
     if (stream->capture)
         sim_crash("an event was recorded into a graph");
     pthread_mutex_lock(&sim_lock);

@@ -86,7 +86,11 @@ static char *sum_up_stragglers(const struct timings *timings)
     if (timings->not_measurable)
         return g_strdup_printf("not measurable: %s", timings->not_measurable);
     if (!timings->stragglers->len)
-        return g_strdup_printf("none, in %u calls that all ranks timed", timings->compared);
+        return g_strdup_printf(
+            "none, in %u calls that all ranks timed%s", timings->compared,
+            timings->sampled
+                ? ". NCCLWATCH_TIMING=all can find one that is late for few of the calls"
+                : "");
     return describe_straggler(&g_array_index(timings->stragglers, struct straggler, 0));
 }
 

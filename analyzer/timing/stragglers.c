@@ -10,6 +10,10 @@
 #define DOMINANCE 0.75
 /* By chance alone, one in this many even jobs would have one. */
 #define ODDS 10000
+/* Waits this many times shorter than its own are jitter, and needn't count against it. That limit
+ * is picked from the data, so it takes longer odds. */
+#define JITTER_RATIO 4
+#define ODDS_WITHOUT_JITTER (10 * ODDS)
 
 struct arrival {
     int ranks;
@@ -80,14 +84,43 @@ static double chance_of(guint own, guint all, int ranks)
     return chance;
 }
 
-static bool stands_out(const struct straggler *worst, guint all_late, uint64_t all_lateness_ns)
+static bool is_complete(const struct arrival *arrival, const struct comm *comm)
 {
-    return worst->compared >= FEWEST_COMPARED && worst->late >= FEWEST_LATE &&
-           worst->share >= SMALLEST_SHARE &&
+    return arrival->ranks == comm->size && arrival->last;
+}
+
+/* 0 if nobody was late, or some rank did not time the call. */
+static uint64_t lateness_of(const struct arrival *arrival, const struct comm *comm)
+{
+    uint64_t lateness_ns = arrival->next_ns - arrival->shortest_ns;
+    return is_complete(arrival, comm) && lateness_ns >= MAX(NOTICEABLE_NS, arrival->shortest_ns / 2)
+               ? lateness_ns
+               : 0;
+}
+
+static bool is_late_too_often(const struct straggler *worst, const GList *arrivals,
+                              uint64_t least_ns, double odds)
+{
+    guint own = 0;
+    guint all = 0;
+    for (const GList *item = arrivals; item; item = item->next) {
+        const struct arrival *arrival = item->data;
+        bool is_late = lateness_of(arrival, worst->comm) > least_ns;
+        all += is_late;
+        own += is_late && arrival->last == worst->rank;
+    }
+    return own >= FEWEST_LATE && (own >= DOMINANCE * all || worst->comm->size > 2) &&
+           (own >= 10 * FEWEST_LATE || chance_of(own, all, worst->comm->size) * odds < 1);
+}
+
+static bool stands_out(const struct straggler *worst, const GList *arrivals,
+                       uint64_t all_lateness_ns)
+{
+    uint64_t jitter_ns = worst->lateness_ns / worst->late / JITTER_RATIO;
+    return worst->compared >= FEWEST_COMPARED && worst->share >= SMALLEST_SHARE &&
            (double)worst->lateness_ns >= DOMINANCE * (double)all_lateness_ns &&
-           (worst->late >= DOMINANCE * all_late || worst->comm->size > 2) &&
-           (worst->late >= 10 * FEWEST_LATE ||
-            chance_of(worst->late, all_late, worst->comm->size) * ODDS < 1);
+           (is_late_too_often(worst, arrivals, 0, ODDS) ||
+            is_late_too_often(worst, arrivals, jitter_ns, ODDS_WITHOUT_JITTER));
 }
 
 static void judge_comm(const struct comm *comm, GHashTable *calls, struct timings *timings)
@@ -99,19 +132,18 @@ static void judge_comm(const struct comm *comm, GHashTable *calls, struct timing
     double others_ns = 0;
     for (const GList *item = all; item; item = item->next) {
         const struct arrival *arrival = item->data;
-        if (arrival->ranks != comm->size || !arrival->last)
+        if (!is_complete(arrival, comm))
             continue;
-        uint64_t lateness_ns = arrival->next_ns - arrival->shortest_ns;
+        uint64_t lateness_ns = lateness_of(arrival, comm);
         sum.compared++;
         others_ns += (double)(arrival->sum_ns - arrival->shortest_ns) / (comm->size - 1);
-        if (lateness_ns < MAX(NOTICEABLE_NS, arrival->shortest_ns / 2))
+        if (!lateness_ns)
             continue;
         struct straggler *own = g_hash_table_lookup(by_rank, arrival->last);
         if (!own)
             g_hash_table_insert(by_rank, (void *)arrival->last, own = g_new0(struct straggler, 1));
         *own = (struct straggler){arrival->last, comm, .late = own->late + 1,
                                   .lateness_ns = own->lateness_ns + lateness_ns};
-        sum.late++;
         sum.lateness_ns += lateness_ns;
         worst = !worst || own->lateness_ns > worst->lateness_ns ? own : worst;
     }
@@ -120,7 +152,7 @@ static void judge_comm(const struct comm *comm, GHashTable *calls, struct timing
         return;
     worst->compared = sum.compared;
     worst->share = (double)worst->lateness_ns / others_ns;
-    if (stands_out(worst, sum.late, sum.lateness_ns))
+    if (stands_out(worst, all, sum.lateness_ns))
         g_array_append_val(timings->stragglers, *worst);
 }
 

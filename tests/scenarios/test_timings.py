@@ -37,7 +37,7 @@ def test_totals_cover_the_whole_run_and_not_only_the_log(steps):
     often, seldom = rows["ncclAllReduce", 1024], rows["ncclAllReduce", 2048]
     assert (often["calls"], often["bytes"], often["calls_on_all_ranks"]) == (20000, 20480000, 40000)
     assert (seldom["calls"], seldom["bytes"]) == (7, 8400)
-    assert 2 * 200 < often["timed"] < 2 * 500
+    assert often["timed"] == pytest.approx(2 * (64 + 20000 / 128), abs=4)
     assert seldom["timed"] >= 2 * 4
     assert 0 < often["gpu_median_ns"] <= often["gpu_p99_ns"] <= often["gpu_max_ns"]
     assert timings["gpu_sampled"]
@@ -116,6 +116,28 @@ def test_straggler_is_a_note_on_a_healthy_job(steps, tmp_path):
 
 
 @pytest.mark.sim_only
+def test_samples_reach_every_call_of_a_step_and_agree_between_ranks(steps):
+    calls = [f"allreduce count={1 << n}" for n in range(8)]
+    job = steps(["init", *[*calls, "streamsync"] * 1000, "sync"], size=2).finish()
+    logs = [run_report("--events", f"--rank={rank}", job.traces).stdout for rank in (0, 1)]
+    first, second = (re.findall(r"position=(\d+) .*gpu_us", log) for log in logs)
+    assert first == second
+    timed = [sum(int(position) % 8 == call for position in first) for call in range(8)]
+    assert timed == [pytest.approx((64 + 8000 / 128) / 8, abs=3)] * 8
+
+
+@pytest.mark.sim_only
+def test_earlier_jitter_does_not_hide_a_straggler(steps):
+    def script(rank):
+        delays = [0.003 * (n % 3 == rank) for n in range(42)] + [0.15 * (rank == 2)] * 20
+        turns = [[f"sleep seconds={delay}", "allreduce", "sync"] for delay in delays]
+        return ["init", *(step for turn in turns for step in turn)]
+
+    timings = timings_of(steps(script).finish().traces)
+    assert [straggler["rank"] for straggler in timings["stragglers"]] == [2]
+
+
+@pytest.mark.sim_only
 def test_ranks_that_are_late_in_turn_are_no_stragglers(steps):
     def script(rank):
         turns = [
@@ -125,6 +147,7 @@ def test_ranks_that_are_late_in_turn_are_no_stragglers(steps):
 
     timings = timings_of(steps(script).finish().traces)
     assert (timings["stragglers_measurable"], timings["stragglers"]) == (True, [])
+    assert "NCCLWATCH_TIMING=all" in timings["stragglers_summary"]
 
 
 @pytest.mark.sim_only

@@ -1,9 +1,12 @@
-/* The host time of real all-reduces between two ranks: past the shim, through it, and past it
- * between two events, in turns. A line is a round: the communicator's age, then for each way the
- * microseconds of a batch's first call and the mean of its others. */
+/* enqueue ncclAllReduce|ncclBroadcast ROUNDS
+ *
+ * The host time of real calls between two ranks of a new communicator: past the shim, through it,
+ * and past it between two events, in turns. A line is a round: the shim's launches by its end, then
+ * for each way the microseconds of a batch's first call and the mean of its others. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,9 +14,6 @@
 #include "gpu_api.h"
 
 #define BATCH 20
-#define YOUNG_ROUNDS 40
-#define OLD_ROUNDS 240
-#define SPARSEST_FROM 8192 /* launches */
 #define COUNT 256
 #define FLOAT32 7
 
@@ -24,7 +24,8 @@ enum way {
     WAYS,
 };
 
-static __typeof__(ncclAllReduce) *direct;
+/* A broadcast takes its root where an all-reduce takes its reduction. */
+static __typeof__(ncclAllReduce) *direct, *wrapped;
 static nw_nccl_comm comm;
 static nw_stream stream;
 static nw_event before, after;
@@ -47,19 +48,19 @@ static double now_us(void)
 
 static double time_calls(enum way way, int calls)
 {
-    __typeof__(ncclAllReduce) *call = way == THROUGH_SHIM ? ncclAllReduce : direct;
+    __typeof__(ncclAllReduce) *call = way == THROUGH_SHIM ? wrapped : direct;
     double began = now_us();
     for (int i = 0; i < calls; i++) {
         if (way == TWO_EVENTS)
             must(cuEventRecord(before, stream), "cuEventRecord");
-        must(call(values, values, COUNT, FLOAT32, 0, comm, stream), "ncclAllReduce");
+        must(call(values, values, COUNT, FLOAT32, 0, comm, stream), "the call");
         if (way == TWO_EVENTS)
             must(cuEventRecord(after, stream), "cuEventRecord");
     }
     return (now_us() - began) / calls;
 }
 
-static void compare(const char *age, int rounds)
+static void compare(int rounds)
 {
     for (int round = 0; round < rounds; round++) {
         double first[WAYS];
@@ -70,22 +71,11 @@ static void compare(const char *age, int rounds)
             first[way] = time_calls(way, 1);
             others[way] = time_calls(way, BATCH - 1);
         }
-        printf("%s", age);
+        printf("%d", 1 + (round + 1) * BATCH);
         for (int way = 0; way < WAYS; way++)
             printf(" %f %f", first[way], others[way]);
         printf("\n");
         fflush(stdout);
-    }
-}
-
-/* Until as few calls are timed as in a long run. Where ranks take turns on one GPU, broadcasts get
- * there soonest. */
-static void grow_old(void)
-{
-    for (int i = 1; i <= SPARSEST_FROM; i++) {
-        must(ncclBroadcast(values, values, 1, FLOAT32, 0, comm, stream), "ncclBroadcast");
-        if (i % 64 == 0)
-            must(cuStreamSynchronize(stream), "cuStreamSynchronize");
     }
 }
 
@@ -109,19 +99,20 @@ static void join(int rank, const int channel[2])
     must(ncclCommInitRank(&comm, 2, id, rank), "ncclCommInitRank");
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     int channel[2];
-    direct = dlsym(RTLD_DEFAULT, "pncclAllReduce");
-    must(!direct, "looking for pncclAllReduce");
+    must(argc != 3, "counting the arguments");
+    bool reduces = strcmp(argv[1], "ncclAllReduce") == 0;
+    wrapped = reduces ? ncclAllReduce : ncclBroadcast;
+    direct = dlsym(RTLD_DEFAULT, reduces ? "pncclAllReduce" : "pncclBroadcast");
+    must(!direct, "looking for NCCL's own function");
     must(pipe(channel), "pipe");
     pid_t child = fork();
     must(child < 0, "fork");
     join(child == 0, channel);
     time_calls(THROUGH_SHIM, 1); /* NCCL connects */
-    compare("young", YOUNG_ROUNDS);
-    grow_old();
-    compare("old", OLD_ROUNDS);
+    compare((int)strtol(argv[2], NULL, 10));
     must(cuStreamSynchronize(stream), "cuStreamSynchronize");
     must(ncclCommDestroy(comm), "ncclCommDestroy");
     int status = 0;

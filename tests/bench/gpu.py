@@ -17,21 +17,22 @@ from runner import BUILD, SHIM, real_library_path
 
 POINTER = ctypes.c_void_p
 BATCH = 20
-SPARSEST_FROM = 8192  # launches
+OPENING = 64  # launches, all of which are timed
+YOUNG = 801
 ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
 def show(what, values, unit):
-    """With a 95% interval for the median."""
+    """The median with its 95% interval, and a mean, in which the few timed launches show too."""
     values, half = sorted(values), int(0.98 * len(values) ** 0.5) + 1
     low, high = (
         values[max(len(values) // 2 - half, 0)],
         values[min(len(values) // 2 + half, len(values) - 1)],
     )
-    print(
-        f"{what}: {statistics.median(values):.3f} {unit} ({low:.3f} to {high:.3f})",
-        flush=True,
-    )
+    outliers = len(values) // 50
+    mean = statistics.mean(values[outliers : len(values) - outliers])
+    median = f"{statistics.median(values):.3f} {unit} ({low:.3f} to {high:.3f})"
+    print(f"{what}: {median}, trimmed mean {mean:.3f}, of {len(values)}", flush=True)
 
 
 def both_ways(library, name):
@@ -72,24 +73,19 @@ def gpu_time(enqueue):
     return start.elapsed_time(end)
 
 
-def grow_old(all_reduce, arguments):
-    """Until as few calls are timed as in a long run, and the shim has all the events it needs."""
-    for _ in range(0, SPARSEST_FROM, BATCH):
-        host_time(lambda: all_reduce(*arguments))
-
-
 def within_one_process(values):
     comm = dist.group.WORLD._get_backend(torch.device("cuda"))._comm_ptr()
     stream, data = POINTER(torch.cuda.current_stream().cuda_stream), POINTER(values.data_ptr())
     arguments = (data, data, ctypes.c_size_t(256), 7, 0, POINTER(comm), stream)
     all_reduce = both_ways("libnccl.so.2", "ncclAllReduce")
-    grow_old(all_reduce[1], arguments)
+    for _ in range(OPENING):
+        all_reduce[1](*arguments)
 
     def kernel():
         torch.cuda._sleep(17_000)
 
     # With one rank, NCCL launches nothing, so all that is left is the shim's markers.
-    pairs = in_pairs(lambda way: gpu_time(lambda: (kernel(), way(*arguments))), all_reduce, 60)
+    pairs = in_pairs(lambda way: gpu_time(lambda: (kernel(), way(*arguments))), all_reduce, 200)
     show("one kernel", [a * 10 for a, _ in pairs], "us")
     show("GPU time added, eager", [(b / a - 1) * 100 for a, b in pairs], "%")
     launch = both_ways("libcuda.so.1", "cuGraphLaunch")
@@ -99,7 +95,7 @@ def within_one_process(values):
             for _ in range(kernels):
                 kernel()
         executable = POINTER(graph.raw_cuda_graph_exec())
-        pairs = in_pairs(lambda way, own=executable: gpu_time(lambda: way(own, stream)), launch, 40)
+        pairs = in_pairs(lambda way, own=executable: gpu_time(lambda: way(own, stream)), launch, 60)
         show(f"GPU time added, graph of {kernels}", [(b / a - 1) * 100 for a, b in pairs], "%")
 
 
@@ -161,22 +157,39 @@ def ask(job, task):
     return statistics.mean(answers)
 
 
-def compare_enqueues(folder):
+def enqueue_rounds(folder, call, lengths, timing="sampled"):
+    """One job for each length."""
     env = {**os.environ, **ON_LOOPBACK, "LD_PRELOAD": str(SHIM), "NCCLWATCH_DIR": folder}
-    env["LD_LIBRARY_PATH"] = real_library_path()
-    lines = subprocess.check_output(BUILD / "tests/enqueue", env=env, text=True).splitlines()
-    parts = {
-        "whole batch": lambda first, others: (first + (BATCH - 1) * others) / BATCH,
-        "first call after a wait": lambda first, others: first,
-        "the other calls": lambda first, others: others,
-    }
-    for age in ("young", "old"):
-        rounds = [list(map(float, line.split()[1:])) for line in lines if line.startswith(age)]
-        for name, part in parts.items():
-            times = [list(map(part, own[::2], own[1::2])) for own in rounds]
-            show(f"ncclAllReduce, {age} communicator, {name}", [a for a, _, _ in times], "us")
-            show("  added by the shim", [b - a for a, b, _ in times], "us")
-            show("  added by two events alone", [c - a for a, _, c in times], "us")
+    env.update(LD_LIBRARY_PATH=real_library_path(), NCCLWATCH_TIMING=timing)
+    commands = ([BUILD / "tests/enqueue", call, str(length)] for length in lengths)
+    output = "".join(subprocess.check_output(command, env=env, text=True) for command in commands)
+    return [list(map(float, line.split())) for line in output.splitlines() if line[0].isdigit()]
+
+
+def whole_batch(first, others):
+    return (first + (BATCH - 1) * others) / BATCH
+
+
+def show_enqueues(what, rounds, part=whole_batch):
+    times = [list(map(part, own[1::2], own[2::2])) for own in rounds]
+    show(what, [a for a, _, _ in times], "us")
+    show("  added by the shim", [b - a for a, b, _ in times], "us")
+    show("  added by two events alone", [c - a for a, _, c in times], "us")
+
+
+def compare_enqueues(folder):
+    """Ranks take turns on the GPU for each all-reduce, while broadcasts follow without a pause."""
+    for call, lengths in (
+        ("ncclBroadcast", [40] * 3 + [2000] * 3),
+        ("ncclAllReduce", [40] * 2 + [200]),
+    ):
+        rounds = enqueue_rounds(folder, call, lengths)
+        old = [own for own in rounds if own[0] > YOUNG]
+        show_enqueues(f"{call}, the opening", [own for own in rounds if own[0] <= OPENING])
+        show_enqueues(f"{call}, the first 800", [own for own in rounds if own[0] <= YOUNG])
+        show_enqueues(f"{call}, later", old)
+        show_enqueues(f"{call}, later, a batch's first call", old, lambda first, _: first)
+    show_enqueues("ncclBroadcast, all timed", enqueue_rounds(folder, "ncclBroadcast", [500], "all"))
 
 
 def compare_under_pytorch(folder):

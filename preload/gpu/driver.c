@@ -4,7 +4,7 @@
 
 #include "hooks/loader.h"
 
-#define EVENT_BYTES 512
+#define EVENT_BYTES 768
 
 static NW_HOT_DATA struct nw_driver functions;
 static NW_HOT_DATA const struct nw_driver *driver;
@@ -95,7 +95,7 @@ bool nw_event_is_reached(nw_event event)
 /* A handle is the address of the driver's record. If it were not, this would do nothing. */
 void nw_event_prefetch(nw_event event)
 {
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (size_t offset = 0; offset < EVENT_BYTES; offset += NW_CACHE_LINE)
         __builtin_prefetch((const void *)((uintptr_t)event + offset), 1);
 }

@@ -72,7 +72,7 @@ static struct nw_marker *rewrite(struct nw_track *track, const struct nw_task *t
     NW_STORE(marker->launch, 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     NW_COPY(marker->subject, task->subject);
-    NW_STORE(marker->queue, nw_mix((uintptr_t)task->stream, (uintptr_t)task->thread << 16));
+    NW_STORE(marker->queue, (uintptr_t)task->stream + (uintptr_t)task->thread * NW_DIGEST_BASE);
     NW_STORE(marker->several_streams, task->several_streams);
     NW_STORE(marker->collectives, NW_LOAD(task->comm->entry->collective_lane.issued));
     return marker;

@@ -45,10 +45,13 @@ static uint64_t next_donor(uint64_t recycled, uint64_t launch)
     return NW_USUALLY(recycled + NW_MARKERS >= launch) ? recycled + 1 : launch - NW_MARKERS + 1;
 }
 
+/* Raising `recycled` has made the donor this thread's. */
 static bool take_events(struct nw_marker *marker, struct nw_marker *donor)
 {
-    nw_event before = NW_SWAP(donor->before, NULL);
-    nw_event after = NW_SWAP(donor->after, NULL);
+    nw_event before = NW_LOAD(donor->before);
+    nw_event after = NW_LOAD(donor->after);
+    NW_STORE(donor->before, NULL);
+    NW_STORE(donor->after, NULL);
     NW_STORE(marker->before, before);
     NW_STORE(marker->after, after);
     return before || after;

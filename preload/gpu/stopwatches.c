@@ -17,7 +17,7 @@ enum {
 
 static uint64_t position_of(const struct nw_task *task)
 {
-    return task->calls == 1 && nw_is_collective(nw_call_action(task->subject.args.call))
+    return NW_USUALLY(task->calls == 1) && nw_is_collective(nw_call_action(task->subject.args.call))
                ? task->subject.position
                : 0;
 }

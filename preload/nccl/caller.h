@@ -2,6 +2,7 @@
 #ifndef NW_CALLER_H
 #define NW_CALLER_H
 
+#include "base/quick_clock.h"
 #include "hooks/nccl_library.h"
 #include "nccl/batch.h"
 
@@ -16,6 +17,7 @@ struct nw_caller {
     struct nw_thread *entry; /* `spare`, when the table is full */
     int *errno_at;           /* equal to nw_thread_token(), and reached without a call */
     uint8_t index;
+    struct nw_quick_clock clock;
     struct {
         struct nw_task task; /* without a communicator between calls */
         struct nw_lane_mark mark;

@@ -28,7 +28,7 @@ static void record_entry(struct nw_caller *caller, struct nw_live_comm *comm,
 {
     struct nw_comm *entry = comm->entry;
     struct nw_task *task = &caller->lone.task;
-    uint64_t now = nw_now();
+    uint64_t now = nw_quick_now(&caller->clock);
     uint64_t launch = NW_ADD(entry->launches_issued, 1);
     struct nw_lane_mark mark = nw_lane_extend_by_one(entry, call->stretch, launch);
     struct nw_op op = {
@@ -114,7 +114,7 @@ NW_HOT_APART int nw_lone_end(int result)
     int saved_errno = *caller->errno_at;
     if (NW_USUALLY(result == NW_NCCL_SUCCESS)) {
         nw_marker_after(task, NW_MARK);
-        uint64_t now = nw_now();
+        uint64_t now = nw_quick_now(&caller->clock);
         nw_total_add(task->total, 1, task->bytes, now - caller->lone.op.entered_ns);
         NW_STORE(task->comm->entry->launched_ns, now);
         nw_wait_close(task->wait);

@@ -101,15 +101,13 @@ void *nw_table_add(enum nw_section_kind kind)
 }
 
 /* The sequence is cleared first and written last, so a kill in between leaves no half entry. */
-static inline void *fill(enum nw_section_kind log, uint64_t sequence, const void *entry,
-                         size_t size)
+static void fill(enum nw_section_kind log, uint64_t sequence, const void *entry, size_t size)
 {
     uint64_t *place = nw_entry(log, nw_log_slot(nw_section(log), sequence));
     NW_STORE(*place, 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     memcpy(place + 1, (const uint64_t *)entry + 1, size - sizeof *place);
     NW_STORE(*place, sequence);
-    return place;
 }
 
 static uint64_t next_sequence(enum nw_section_kind log)
@@ -117,11 +115,18 @@ static uint64_t next_sequence(enum nw_section_kind log)
     return NW_ADD(nw_section(log)->used, 1);
 }
 
+/* As fill() does, but by assignment, so that a caller's op can stay in registers. */
 NW_HOT struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op)
 {
-    op->sequence = next_sequence(log);
-    op->check = nw_op_check(op, op->sequence);
-    struct nw_op *place = fill(log, op->sequence, op, sizeof *op);
+    uint64_t sequence = next_sequence(log);
+    struct nw_op *place = nw_entry(log, nw_log_slot(nw_section(log), sequence));
+    op->sequence = 0;
+    op->check = nw_op_check(op, sequence);
+    NW_STORE(place->sequence, 0);
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    *place = *op;
+    op->sequence = sequence;
+    NW_STORE(place->sequence, sequence);
     nw_prefetch(place + 1, sizeof *place);
     return place;
 }

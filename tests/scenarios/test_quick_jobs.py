@@ -29,11 +29,13 @@ def test_later_launches_on_another_stream_do_not_hide_a_stuck_one(steps, short_d
     assert job.report().verdict == "stalled"
 
 
-def test_capture_on_the_same_thread_survives(steps):
-    other = "broadcast count=1 stream=other repeat=400"
-    script = ["init", "broadcast count=1 stream=other", "streamsync", "sync"]
-    script += ["capture", "spin seconds=0", other, "endcapture", "replay", "sync", "destroy"]
-    steps(script, size=2).finish().report().assert_healthy()
+@pytest.mark.parametrize("launch_step", ["broadcast count=1", "replay graph=plain"])
+def test_capture_on_the_same_thread_survives(steps, launch_step):
+    other = f"{launch_step} stream=other"
+    script = ["init", "capture", "spin seconds=0", "endcapture graph=plain", other, "sync"]
+    script += ["capture", "spin seconds=0", f"{other} repeat=400", "endcapture", "replay", "sync"]
+    steps([*script, "destroy"], size=2, shim=False).finish()
+    steps([*script, "destroy"], size=2).finish().report().assert_healthy()
 
 
 @pytest.mark.sim_only

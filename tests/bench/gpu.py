@@ -189,7 +189,11 @@ def compare_enqueues(folder):
         show_enqueues(f"{call}, the first 800", [own for own in rounds if own[0] <= YOUNG])
         show_enqueues(f"{call}, later", old)
         show_enqueues(f"{call}, later, a batch's first call", old, lambda first, _: first)
-    show_enqueues("ncclBroadcast, all timed", enqueue_rounds(folder, "ncclBroadcast", [500], "all"))
+    by_timing = {"off": [], "sampled": [], "all": []}
+    for timing in [*by_timing] * 6:
+        by_timing[timing] += enqueue_rounds(folder, "ncclBroadcast", [200], timing)
+    for timing, rounds in by_timing.items():
+        show_enqueues(f"ncclBroadcast, the first 4,000, timing {timing}", rounds)
 
 
 def compare_under_pytorch(folder):

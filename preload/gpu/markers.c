@@ -7,13 +7,17 @@
 #include "gpu/poller.h"
 #include "gpu/reuse.h"
 
+/* At 80 KiB each, so that a job with hundreds of communicators stays small. */
+#define RINGS_PREPARED 32
+
 /* The ring's page faults are taken now, in a launch that is slow anyway. */
 NW_COLD static struct nw_track *add_track(struct nw_live_comm *comm)
 {
     struct nw_track *track = nw_map_scratch(sizeof *track);
     if (!track)
         return NULL;
-    memset(track->markers, 0, sizeof track->markers);
+    if (comm->entry->id <= RINGS_PREPARED)
+        memset(track->markers, 0, sizeof track->markers);
     if (!NW_REPLACE(comm->track, NULL, track))
         munmap(track, sizeof *track);
     return NW_LOAD(comm->track);

@@ -53,7 +53,7 @@ static bool is_current(nw_context context)
     return NW_USUALLY(current == context);
 }
 
-bool nw_event_make(nw_event *event, unsigned flags)
+static bool make_event(nw_event *event, unsigned flags)
 {
     nw_event made;
     if (NW_RARELY(!NW_LOAD(*event)) && functions.event_create(&made, flags) == NW_CU_SUCCESS)
@@ -61,7 +61,16 @@ bool nw_event_make(nw_event *event, unsigned flags)
     return NW_LOAD(*event) != NULL;
 }
 
-bool nw_event_record(nw_event event, nw_stream stream)
+NW_COLD bool nw_event_pair_make(nw_event *first, nw_event *second, unsigned flags,
+                                nw_context context)
+{
+    bool pushed = nw_context_enter(context);
+    bool made = make_event(first, flags) && make_event(second, flags);
+    nw_context_leave(pushed);
+    return made;
+}
+
+static bool record_event(nw_event event, nw_stream stream)
 {
     return NW_USUALLY(event) && functions.event_record(event, stream) == NW_CU_SUCCESS;
 }
@@ -69,7 +78,7 @@ bool nw_event_record(nw_event event, nw_stream stream)
 NW_COLD static bool record_in_context(nw_event event, nw_stream stream, nw_context context)
 {
     bool pushed = nw_context_enter(context);
-    bool recorded = nw_event_record(event, stream);
+    bool recorded = record_event(event, stream);
     nw_context_leave(pushed);
     return recorded;
 }
@@ -79,7 +88,7 @@ bool nw_event_record_in(nw_event event, nw_stream stream, nw_context context)
 {
     if (NW_RARELY((uintptr_t)stream <= (uintptr_t)NW_CU_STREAM_PER_THREAD) && !is_current(context))
         return record_in_context(event, stream, context);
-    return NW_USUALLY(nw_event_record(event, stream)) || record_in_context(event, stream, context);
+    return NW_USUALLY(record_event(event, stream)) || record_in_context(event, stream, context);
 }
 
 bool nw_event_is_reached(nw_event event)
@@ -118,11 +127,6 @@ enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph)
     if (graph && status == NW_CU_CAPTURE_STATUS_ACTIVE && functions.capture_info)
         functions.capture_info(stream, &status, NULL, graph, NULL, NULL);
     return NW_CAPTURING;
-}
-
-bool nw_is_eager(nw_stream stream)
-{
-    return NW_USUALLY(nw_capture_state(stream, NULL) == NW_NOT_CAPTURING);
 }
 
 NW_COLD nw_context nw_context_of(nw_stream stream, int device)

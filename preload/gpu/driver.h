@@ -19,11 +19,10 @@ void nw_driver_find(void);
 /* -1 if this thread has none. */
 int nw_current_device(void);
 
-/* Makes one in the current context, unless there is one already. */
-bool nw_event_make(nw_event *event, unsigned flags);
+/* Makes those that are NULL. */
+bool nw_event_pair_make(nw_event *first, nw_event *second, unsigned flags, nw_context context);
 
 /* These take NULL. Any thread may ask whether an event is reached, also during a capture. */
-bool nw_event_record(nw_event event, nw_stream stream);
 bool nw_event_record_in(nw_event event, nw_stream stream, nw_context context);
 bool nw_event_is_reached(nw_event event);
 void nw_event_prefetch(nw_event event);
@@ -35,8 +34,8 @@ enum nw_capture {
     NW_STREAM_UNSAFE,
 };
 
+/* `graph` may be NULL. */
 enum nw_capture nw_capture_state(nw_stream stream, nw_graph *graph);
-bool nw_is_eager(nw_stream stream);
 
 /* The context in which work on this stream runs; `device` decides for the default streams. */
 nw_context nw_context_of(nw_stream stream, int device);

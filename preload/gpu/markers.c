@@ -45,15 +45,6 @@ static bool find_context(struct nw_track *track, const struct nw_task *task)
     return true;
 }
 
-NW_COLD static bool make_events(const struct nw_track *track, struct nw_marker *marker)
-{
-    bool pushed = nw_context_enter(track->context);
-    bool made = nw_event_make(&marker->before, NW_CU_EVENT_DISABLE_TIMING) &&
-                nw_event_make(&marker->after, NW_CU_EVENT_DISABLE_TIMING);
-    nw_context_leave(pushed);
-    return made;
-}
-
 static bool arm(struct nw_track *track, struct nw_marker *marker, struct nw_task *task)
 {
     if (NW_RARELY(task->unsafe_stream) || NW_RARELY(!find_context(track, task)))
@@ -61,7 +52,8 @@ static bool arm(struct nw_track *track, struct nw_marker *marker, struct nw_task
     if (NW_USUALLY(!NW_LOAD(marker->before)))
         nw_reuse_events(track, marker, task);
     if (NW_RARELY(!NW_LOAD(marker->before) || !NW_LOAD(marker->after)) &&
-        !make_events(track, marker))
+        !nw_event_pair_make(&marker->before, &marker->after, NW_CU_EVENT_DISABLE_TIMING,
+                            track->context))
         return false;
     if (NW_RARELY(!nw_event_record_in(NW_LOAD(marker->before), task->stream, track->context)))
         return false;

@@ -57,13 +57,11 @@ NW_COLD static struct nw_stopwatch *start(struct nw_stopwatches *watches,
                                        .position = position_of(task),
                                        .comm = task->comm->entry->id,
                                        .call = task->subject.args.call};
-    bool pushed = nw_context_enter(context);
-    bool started = nw_event_make(&watch->stop, 0) && nw_event_make(&watch->start, 0) &&
-                   nw_event_record(watch->start, task->stream);
-    nw_context_leave(pushed);
-    if (!started)
-        nw_stopwatch_drop(watch);
-    return started ? watch : NULL;
+    if (nw_event_pair_make(&watch->stop, &watch->start, 0, context) &&
+        nw_event_record_in(watch->start, task->stream, context))
+        return watch;
+    nw_stopwatch_drop(watch);
+    return NULL;
 }
 
 struct nw_stopwatch *nw_stopwatch_start(struct nw_stopwatches *watches, const struct nw_task *task,

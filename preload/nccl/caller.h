@@ -32,7 +32,7 @@ bool nw_callers_start(void);
 
 /* This thread's; NULL when out of memory. */
 struct nw_caller *nw_caller_get(void);
-struct nw_caller *nw_caller_if_any(void);
+struct nw_caller *nw_caller_if_any(void); /* makes none */
 void nw_caller_forget(void);
 
 void nw_caller_enter(struct nw_caller *caller, enum nw_section_kind log, struct nw_op *op,

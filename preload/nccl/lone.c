@@ -72,15 +72,13 @@ NW_HOT_APART void *nw_lone_begin(const struct nw_lone_call *call)
         return NULL;
 
     int saved_errno = *caller->errno_at;
-    nw_inside = library;
-    if (NW_USUALLY(nw_is_eager(call->stream))) {
+    bool is_eager = nw_capture_state(call->stream, NULL) == NW_NOT_CAPTURING;
+    if (NW_USUALLY(is_eager)) {
+        nw_inside = library;
         record_entry(caller, comm, call);
-    } else {
-        nw_inside = NULL;
-        real = NULL;
     }
     *caller->errno_at = saved_errno;
-    return real;
+    return is_eager ? real : NULL;
 }
 
 NW_COLD static void end_the_long_way(struct nw_caller *caller, int result)

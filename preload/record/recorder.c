@@ -101,11 +101,17 @@ void *nw_table_add(enum nw_section_kind kind)
 }
 
 /* The sequence is cleared first and written last, so a kill in between leaves no half entry. */
-static void fill(enum nw_section_kind log, uint64_t sequence, const void *entry, size_t size)
+static void *clear_slot(enum nw_section_kind log, uint64_t sequence)
 {
     uint64_t *place = nw_entry(log, nw_log_slot(nw_section(log), sequence));
     NW_STORE(*place, 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
+    return place;
+}
+
+static void fill(enum nw_section_kind log, uint64_t sequence, const void *entry, size_t size)
+{
+    uint64_t *place = clear_slot(log, sequence);
     memcpy(place + 1, (const uint64_t *)entry + 1, size - sizeof *place);
     NW_STORE(*place, sequence);
 }
@@ -119,11 +125,9 @@ static uint64_t next_sequence(enum nw_section_kind log)
 NW_HOT struct nw_op *nw_record_op(enum nw_section_kind log, struct nw_op *op)
 {
     uint64_t sequence = next_sequence(log);
-    struct nw_op *place = nw_entry(log, nw_log_slot(nw_section(log), sequence));
     op->sequence = 0;
     op->check = nw_op_check(op, sequence);
-    NW_STORE(place->sequence, 0);
-    __atomic_thread_fence(__ATOMIC_RELEASE);
+    struct nw_op *place = clear_slot(log, sequence);
     *place = *op;
     op->sequence = sequence;
     NW_STORE(place->sequence, sequence);

@@ -15,18 +15,19 @@
 #define FAILURE 16 /* an error class in every MPI */
 
 // clang-format off
-/* X(name, words passed on, form, the form's arguments). a0 is the call's first argument. */
-#define CALLS(X) \
+/* X(name, words passed on, form, the form's arguments). a0 is the call's first argument.
+ * C stands for X in the rows of collectives. */
+#define CALLS(X, C) \
     X(Init, 6, INIT, 0) X(Init_thread, 6, INIT, 0) X(Finalize, 6, FINALIZE, 0) \
-    X(Barrier, 6, COLLECTIVE, Barrier, a0, ANY_COUNT, -1) \
-    X(Allgatherv, 9, COLLECTIVE, Allgather, a7, ANY_COUNT, -1) \
-    X(Gatherv, 9, COLLECTIVE, Gather, a8, ANY_COUNT, a7) \
-    X(Scatterv, 9, COLLECTIVE, Scatter, a8, ANY_COUNT, a7) \
-    X(Alltoallv, 9, COLLECTIVE, Alltoall, a8, ANY_COUNT, -1) \
-    X(Reduce_scatter, 6, COLLECTIVE, Reduce_scatter, a5, ANY_COUNT, -1) \
-    X(Reduce_scatter_block, 6, COLLECTIVE, Reduce_scatter, a5, ANY_COUNT, -1) \
-    X(Scan, 6, COLLECTIVE, Scan, a5, ANY_COUNT, -1) \
-    X(Exscan, 6, COLLECTIVE, Exscan, a5, ANY_COUNT, -1) \
+    C(Barrier, 6, COLLECTIVE, Barrier, a0, ANY_COUNT, -1) \
+    C(Allgatherv, 9, COLLECTIVE, Allgather, a7, ANY_COUNT, -1) \
+    C(Gatherv, 9, COLLECTIVE, Gather, a8, ANY_COUNT, a7) \
+    C(Scatterv, 9, COLLECTIVE, Scatter, a8, ANY_COUNT, a7) \
+    C(Alltoallv, 9, COLLECTIVE, Alltoall, a8, ANY_COUNT, -1) \
+    C(Reduce_scatter, 6, COLLECTIVE, Reduce_scatter, a5, ANY_COUNT, -1) \
+    C(Reduce_scatter_block, 6, COLLECTIVE, Reduce_scatter, a5, ANY_COUNT, -1) \
+    C(Scan, 6, COLLECTIVE, Scan, a5, ANY_COUNT, -1) \
+    C(Exscan, 6, COLLECTIVE, Exscan, a5, ANY_COUNT, -1) \
     X(Comm_dup, 6, CREATE, Comm_dup, a1) X(Comm_split, 6, CREATE, Comm_split, a3) \
     X(Comm_split_type, 6, CREATE, Comm_split, a4) X(Comm_create, 6, CREATE, Comm_create, a2) \
     X(Cart_create, 6, CREATE, Cart_create, a5) X(Cart_sub, 6, CREATE, Comm_split, a2) \
@@ -41,14 +42,14 @@
 
 /* These also have a form with large counts, which mpi4py prefers. The third column is all of their
  * counts. Only a reduction's count has to be the same on all ranks. */
-#define COUNTED_CALLS(X) \
-    X(Bcast, 6, a1, COLLECTIVE, Bcast, a4, ANY_COUNT, a3) \
-    X(Allreduce, 6, a2, COLLECTIVE, Allreduce, a5, (uint32_t)a2, -1) \
-    X(Reduce, 9, a2, COLLECTIVE, Reduce, a6, (uint32_t)a2, a5) \
-    X(Allgather, 9, a1 | a4, COLLECTIVE, Allgather, a6, ANY_COUNT, -1) \
-    X(Gather, 9, a1 | a4, COLLECTIVE, Gather, a7, ANY_COUNT, a6) \
-    X(Scatter, 9, a1 | a4, COLLECTIVE, Scatter, a7, ANY_COUNT, a6) \
-    X(Alltoall, 9, a1 | a4, COLLECTIVE, Alltoall, a6, ANY_COUNT, -1) \
+#define COUNTED_CALLS(X, C) \
+    C(Bcast, 6, a1, COLLECTIVE, Bcast, a4, ANY_COUNT, a3) \
+    C(Allreduce, 6, a2, COLLECTIVE, Allreduce, a5, (uint32_t)a2, -1) \
+    C(Reduce, 9, a2, COLLECTIVE, Reduce, a6, (uint32_t)a2, a5) \
+    C(Allgather, 9, a1 | a4, COLLECTIVE, Allgather, a6, ANY_COUNT, -1) \
+    C(Gather, 9, a1 | a4, COLLECTIVE, Gather, a7, ANY_COUNT, a6) \
+    C(Scatter, 9, a1 | a4, COLLECTIVE, Scatter, a7, ANY_COUNT, a6) \
+    C(Alltoall, 9, a1 | a4, COLLECTIVE, Alltoall, a6, ANY_COUNT, -1) \
     X(Send, 6, a1, TRANSFER, Send, a5, a3, true) X(Ssend, 6, a1, TRANSFER, Send, a5, a3, true) \
     X(Recv, 9, a1, TRANSFER, Recv, a5, a3, false) \
     X(Sendrecv, 12, a1 | a6, TRANSFER, Sendrecv, a10, (int)a3 == (int)a8 ? (int)a8 : -1, true) \
@@ -70,9 +71,9 @@ typedef nw_mpi_word word;
 #define NAME(name, ...) "MPI_" #name,
 #define BOTH_NAMES(name, ...) "MPI_" #name, "MPI_" #name "_c",
 enum {
-    CALLS(INDEX) COUNTED_CALLS(BOTH_INDEXES)
+    CALLS(INDEX, INDEX) COUNTED_CALLS(BOTH_INDEXES, BOTH_INDEXES)
 };
-static const char *const names[] = {CALLS(NAME) COUNTED_CALLS(BOTH_NAMES)};
+static const char *const names[] = {CALLS(NAME, NAME) COUNTED_CALLS(BOTH_NAMES, BOTH_NAMES)};
 static struct nw_calling_module modules[NW_MOST_CALLING_MODULES];
 static struct nw_forwards forwards = {names, NW_COUNT(names), .modules = modules};
 _Static_assert(NW_COUNT(names) <= NW_MOST_FORWARDS, "room for them all");
@@ -154,7 +155,7 @@ bool nw_mpi_is_wrapped(const char *name)
         return watch_##name(ARGUMENTS_##words, NW_SITE); \
     }
 
-/* A small collective takes under a microsecond, so one that repeats a loop has a short path. */
+/* A small collective takes under a microsecond, so collectives have a short path. */
 #define COLLECTIVE_WRAPPER(name, words, find, form, id, comm, count, root)                  \
     __attribute__((noinline)) WATCH(name, words, find, form, id, comm, count, root)         \
         NW_EXPORT int MPI_##name(PARAMETERS_##words);                                       \
@@ -162,30 +163,25 @@ bool nw_mpi_is_wrapped(const char *name)
     {                                                                                       \
         int (*real)(PARAMETERS_##words) = nw_known_forward(modules, INDEX_##name, NW_SITE); \
         struct nw_comm *entry =                                                             \
-            real ? nw_mpi_repeated_call_begin(comm, ARGS(id, count, root)) : NULL;          \
+            real ? nw_mpi_short_path_begin(comm, ARGS(id, count, root)) : NULL;             \
         if (NW_RARELY(!entry))                                                              \
             return watch_##name(ARGUMENTS_##words, NW_SITE);                                \
         NW_WATCH_UNWINDING();                                                               \
         int result = real(ARGUMENTS_##words);                                               \
-        nw_mpi_repeated_call_end(entry);                                                    \
+        nw_mpi_short_path_end(entry);                                                       \
         return result;                                                                      \
     }
 
 #define REAL(name) nw_forward(&forwards, INDEX_##name, site)
-#define INIT_WRAPPER WRAPPER
-#define FINALIZE_WRAPPER WRAPPER
-#define CREATE_WRAPPER WRAPPER
-#define FREE_WRAPPER WRAPPER
-#define TRANSFER_WRAPPER WRAPPER
-#define POST_WRAPPER WRAPPER
-#define WAIT_WRAPPER WRAPPER
-#define POLL_WRAPPER WRAPPER
-#define PLAIN(name, words, form, ...) form##_WRAPPER(name, words, NULL, form, __VA_ARGS__)
+#define PLAIN(name, words, ...) WRAPPER(name, words, NULL, __VA_ARGS__)
+#define PLAIN_COLLECTIVE(name, words, ...) COLLECTIVE_WRAPPER(name, words, NULL, __VA_ARGS__)
 
 /* A weak reference finds the shim's large form even where the library has none. */
-#define COUNTED(name, words, counts, form, ...) \
-    PLAIN(name, words, form, __VA_ARGS__)       \
-    form##_WRAPPER(name##_c, words, (counts) <= INT_MAX ? REAL(name) : NULL, form, __VA_ARGS__)
+#define BOTH_FORMS(wrapper, name, words, counts, ...) \
+    wrapper(name, words, NULL, __VA_ARGS__)           \
+        wrapper(name##_c, words, (counts) <= INT_MAX ? REAL(name) : NULL, __VA_ARGS__)
+#define COUNTED(...) BOTH_FORMS(WRAPPER, __VA_ARGS__)
+#define COUNTED_COLLECTIVE(...) BOTH_FORMS(COLLECTIVE_WRAPPER, __VA_ARGS__)
 
-CALLS(PLAIN)
-COUNTED_CALLS(COUNTED)
+CALLS(PLAIN, PLAIN_COLLECTIVE)
+COUNTED_CALLS(COUNTED, COUNTED_COLLECTIVE)

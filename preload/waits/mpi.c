@@ -8,6 +8,7 @@
 #include "loader/forwards.h"
 #include "nccl/caller.h"
 #include "ncclwatch/mpi_loops.h"
+#include "record/op_log.h"
 #include "waits/host_groups.h"
 #include "waits/mpi_job.h"
 #include "waits/polling.h"
@@ -228,7 +229,7 @@ static NW_IN_CALLER bool is_same_call(const struct nw_args *a, const struct nw_a
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-static void find_loop(struct group *group)
+__attribute__((noinline)) static void find_loop(struct group *group)
 {
     struct known_call *end = group->logged + REMEMBERED;
     for (size_t length = 1; length <= NW_LONGEST_MPI_LOOP; length++) {
@@ -252,21 +253,24 @@ NW_COLD static void note_first_call_since_heartbeat(struct group *group, uint64_
     group->logged_ns = now;
 }
 
-static const struct known_call *log_call(struct group *group, struct nw_args args, uint64_t now)
+/* The entry point works out the hash and the flags, since most of their inputs are constant there.
+ */
+NW_HOT_APART static const struct known_call *log_call(struct group *group, struct nw_args args,
+                                                      uint64_t hash, uint32_t flags, uint64_t now)
 {
     struct nw_comm *entry = group->entry;
     if (NW_RARELY(now != group->logged_ns))
         note_first_call_since_heartbeat(group, now);
-    nw_record_op(NW_SECTION_OPS, &(struct nw_op){.entered_ns = now,
-                                                 .position = entry->collective_sequence.issued + 1,
-                                                 .digest = entry->collective_sequence.digest,
-                                                 .args = args,
-                                                 .comm = entry->id,
-                                                 .thread = UINT8_MAX,
-                                                 .sequence_kind = NW_SEQUENCE_COLLECTIVE});
+    nw_record_numbered_op(&(struct nw_op){.sequence = nw_take_op_number(entry->id, 0, now),
+                                          .entered_ns = now,
+                                          .position = entry->collective_sequence.issued + 1,
+                                          .digest = entry->collective_sequence.digest,
+                                          .args = args,
+                                          .comm = entry->id,
+                                          .thread = UINT8_MAX,
+                                          .sequence_kind = NW_SEQUENCE_COLLECTIVE});
     struct known_call *call = &group->logged[group->logged_count++];
-    *call =
-        (struct known_call){args, nw_call_hash(&args), nw_idle_flag(&args, entry->rank), call + 1};
+    *call = (struct known_call){args, hash, flags, call + 1};
     group->expected = &no_call;
     if (group->logged_count == REMEMBERED) {
         group->logged_count = 0;
@@ -293,13 +297,14 @@ static NW_IN_CALLER void begin_call(struct nw_comm *entry, const struct known_ca
     NW_STORE(sequence->seal, nw_sequence_check(position, digest));
 }
 
-/* NULL unless the call is the expected one. */
-static NW_IN_CALLER const struct known_call *follow_loop(struct group *group, struct nw_args args,
-                                                         uint64_t now)
+/* Logs the call, unless it is the one that a loop leads to. */
+static NW_IN_CALLER const struct known_call *identify_call(struct group *group, struct nw_args args,
+                                                           uint64_t now)
 {
     const struct known_call *call = group->expected;
     if (NW_RARELY(now != group->logged_ns || !is_same_call(&args, &call->args)))
-        return NULL;
+        return log_call(group, args, nw_call_hash(&args), nw_idle_flag(&args, group->entry->rank),
+                        now);
     group->expected = call->next;
     return call;
 }
@@ -310,35 +315,31 @@ NW_HOT_APART void nw_mpi_collective_begin(nw_mpi_word comm, struct nw_args args)
     if (NW_RARELY(!group))
         return;
     uint64_t now = NW_LOAD(nw_self->heartbeat_ns);
-    const struct known_call *call = follow_loop(group, args, now);
-    begin_call(group->entry, call ? call : log_call(group, args, now), now);
+    begin_call(group->entry, identify_call(group, args, now), now);
     hold(group->entry, &group->entry->waits[NW_WAIT_HOST]);
     own.last_group = group;
 }
 
-NW_IN_CALLER void nw_mpi_repeated_call_end(struct nw_comm *entry)
+NW_IN_CALLER void nw_mpi_short_path_end(struct nw_comm *entry)
 {
     end_wait(entry, &entry->waits[NW_WAIT_HOST]);
 }
 
-static void unwind_repeated_call(void)
+static void unwind_short_path(void)
 {
     if (own.last_group)
-        nw_mpi_repeated_call_end(own.last_group->entry);
+        nw_mpi_short_path_end(own.last_group->entry);
 }
 
-NW_IN_CALLER struct nw_comm *nw_mpi_repeated_call_begin(nw_mpi_word comm, struct nw_args args)
+NW_IN_CALLER struct nw_comm *nw_mpi_short_path_begin(nw_mpi_word comm, struct nw_args args)
 {
     struct group *group = own.last_group;
     if (NW_RARELY(!group || NW_LOAD(group->handle) != (comm & mpi.handle_mask)))
         return NULL;
     uint64_t now = NW_LOAD(nw_self->heartbeat_ns);
-    const struct known_call *call = follow_loop(group, args, now);
-    if (NW_RARELY(!call))
-        return NULL;
     struct nw_comm *entry = group->entry;
-    begin_call(entry, call, now);
-    nw_when_unwound = unwind_repeated_call;
+    begin_call(entry, identify_call(group, args, now), now);
+    nw_when_unwound = unwind_short_path;
     return entry;
 }
 

@@ -21,10 +21,10 @@ void nw_mpi_transfer_begin(nw_mpi_word comm, uint16_t call, int peer, bool sends
 void nw_mpi_wait_begin(uint16_t call, int count, const void *requests);
 void nw_mpi_end(void);
 
-/* A short path for the next call of a loop, on the communicator of this thread's last collective.
- * For any other call the first does nothing, and returns NULL. */
-struct nw_comm *nw_mpi_repeated_call_begin(nw_mpi_word comm, struct nw_args args);
-void nw_mpi_repeated_call_end(struct nw_comm *entry);
+/* For a collective on the communicator of this thread's last one. On any other communicator the
+ * first does nothing, and returns NULL. */
+struct nw_comm *nw_mpi_short_path_begin(nw_mpi_word comm, struct nw_args args);
+void nw_mpi_short_path_end(struct nw_comm *entry);
 
 void nw_mpi_polls(void);
 

@@ -147,7 +147,12 @@ def real_nccl_folders():
 
 
 def real_library_path():
-    return ":".join(filter(None, [*real_nccl_folders(), os.environ.get("LD_LIBRARY_PATH")]))
+    """TEST_NCCL is a folder with another NCCL. PyTorch's wheel keeps its own, by its RPATH."""
+    chosen = os.environ.get("TEST_NCCL")
+    if chosen and not Path(ROOT, chosen, "libnccl.so.2").exists():
+        raise FileNotFoundError(f"TEST_NCCL: there is no libnccl.so.2 in {chosen}")
+    folders = [chosen and str(ROOT / chosen), *real_nccl_folders()]
+    return ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
 
 
 def library_path(gpu):

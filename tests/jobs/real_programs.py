@@ -145,7 +145,7 @@ def green():
     """The communicator's first calls are on a green context, which is then destroyed."""
     values = batches()[0]
     for _ in range(3):
-        context = torch.cuda.GreenContext.create(32, 0)
+        context = torch.cuda.GreenContext.create(num_sms=32, device_id=0)
         torch.cuda.synchronize()
         with torch.cuda.stream(context.Stream()):
             for _ in range(4):

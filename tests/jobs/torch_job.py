@@ -94,8 +94,13 @@ def plant_fault():
 
 os.environ["NCCL_HOSTID"] = f"rank-{RANK}"  # torchrun gives all its workers the same
 timeout = timedelta(seconds=float(os.environ.get("JOB_TIMEOUT", "600")))
+options = None
+if SCENARIO == "init" and hasattr(dist.ProcessGroupNCCL.Options, "lazy_init"):
+    options = dist.ProcessGroupNCCL.Options()
+    options.lazy_init = True  # else the nccl2 backend connects at once, with or without a device
 # With a device, PyTorch makes its communicator at once, and subgroups by splitting it.
-dist.init_process_group("nccl", timeout=timeout, device_id=GPU if SCENARIO == "subgroups" else None)
+device = GPU if SCENARIO == "subgroups" else None
+dist.init_process_group("nccl", timeout=timeout, pg_options=options, device_id=device)
 if SCENARIO in ("healthy", "skip"):
     run_steps(all_reduce)
 elif SCENARIO == "training":

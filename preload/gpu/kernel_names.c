@@ -14,7 +14,7 @@
 #define LONGEST_NAME 4096
 
 /* Free of locks. Only the pages that are used take memory. */
-static struct names {
+static NW_HOT_DATA struct names {
     uint64_t by_handle[SLOTS]; /* a handle and its number in one word, which can't be torn */
     uint32_t by_content[SLOTS];
     uint32_t words_used;

@@ -136,7 +136,10 @@ static uint32_t hooks_claimed[NW_COUNT(hooks)];
 static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **arguments);
 
 #define PARAMETERS void *a, void *b, void *c, void *d, void *e, void *f
-#define DISPATCH(hook) dispatch(hook, __builtin_return_address(0), (void *[]){a, b, c, d, e, f})
+#define DISPATCH(hook)                       \
+    (nw_is_stream_work((hook)->role)         \
+         ? add_stream_work(a, b, c, d, hook) \
+         : dispatch(hook, __builtin_return_address(0), (void *[]){a, b, c, d, e, f}))
 
 /* cuLaunchKernel(function, three sizes of the grid, three of the block, shared bytes, stream,
  * parameters, extra). Both architectures give each a register or 8 bytes of stack. A cooperative
@@ -148,6 +151,25 @@ static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **ar
 static inline bool is_logged(int result)
 {
     return NW_USUALLY(result == NW_CU_SUCCESS) && !nw_inside;
+}
+
+/* A job makes these calls all the time, so they are only forwarded and logged. None takes more than
+ * four arguments, which stay in their registers. */
+NW_HOT_APART static int add_stream_work(void *a, void *b, void *c, void *d,
+                                        const struct nw_cuda_hook *hook)
+{
+    int result = hook->real(a, b, c, d, NULL, NULL);
+    if (!is_logged(result))
+        return result;
+    if (hook->role == NW_ROLE_KERNEL_EX)
+        nw_log_kernel(nw_hooked_stream(hook, ((const nw_launch_config *)a)->stream), b);
+    else if (hook->role == NW_ROLE_RECORD_EVENT)
+        nw_log_event(NW_LOG_RECORD, nw_hooked_stream(hook, b), a);
+    else if (hook->role == NW_ROLE_WAIT_EVENT)
+        nw_log_event(NW_LOG_WAIT, nw_hooked_stream(hook, a), b);
+    else
+        nw_log_other_work(nw_hooked_stream(hook, a));
+    return result;
 }
 
 static inline int launch_kernel(const struct nw_cuda_hook *hook, KERNEL_PARAMETERS)
@@ -236,28 +258,8 @@ static void replace_looked_up(void **arguments)
     *function = entry_for(row->role, per_thread, *function);
 }
 
-/* A job makes these calls all the time, so they are only forwarded and logged. */
-static int add_stream_work(const struct nw_cuda_hook *hook, void **arguments)
-{
-    int result = nw_cuda_forward(hook, arguments);
-    if (!is_logged(result))
-        return result;
-    if (hook->role == NW_ROLE_KERNEL_EX)
-        nw_log_kernel(nw_hooked_stream(hook, ((const nw_launch_config *)arguments[0])->stream),
-                      arguments[1]);
-    else if (hook->role == NW_ROLE_RECORD_EVENT)
-        nw_log_event(NW_LOG_RECORD, nw_hooked_stream(hook, arguments[1]), arguments[0]);
-    else if (hook->role == NW_ROLE_WAIT_EVENT)
-        nw_log_event(NW_LOG_WAIT, nw_hooked_stream(hook, arguments[0]), arguments[1]);
-    else
-        nw_log_other_work(nw_hooked_stream(hook, arguments[0]));
-    return result;
-}
-
 static int dispatch(const struct nw_cuda_hook *hook, const void *site, void **arguments)
 {
-    if (nw_is_stream_work(hook->role))
-        return add_stream_work(hook, arguments);
     if (hook->role != NW_ROLE_LOOKUP)
         return nw_cuda_call(hook, site, arguments);
     int result = nw_cuda_forward(hook, arguments);
@@ -295,12 +297,14 @@ static const struct nw_cuda_hook *resolve_export(struct nw_cuda_hook *hook, cons
 }
 
 /* For programs that are linked to the driver. */
-#define EXPORT(symbol, role, per_thread)                                              \
-    NW_EXPORT int symbol(PARAMETERS);                                                 \
-    int symbol(PARAMETERS)                                                            \
-    {                                                                                 \
-        static struct nw_cuda_hook hook = {NULL, role, per_thread};                   \
-        return DISPATCH(resolve_export(&hook, #symbol, __builtin_return_address(0))); \
+#define EXPORT(symbol, role, per_thread)                                 \
+    NW_EXPORT int symbol(PARAMETERS);                                    \
+    int symbol(PARAMETERS)                                               \
+    {                                                                    \
+        static struct nw_cuda_hook hook = {NULL, role, per_thread};      \
+        const struct nw_cuda_hook *found =                               \
+            resolve_export(&hook, #symbol, __builtin_return_address(0)); \
+        return DISPATCH(found);                                          \
     }
 HOOKED(EXPORT)
 

@@ -59,6 +59,12 @@ NW_HOT_APART static int leave(struct nw_call *call, int result)
     return result;
 }
 
+/* NCCL calls some of its own functions through the PLT. ncclBcast, which PyTorch uses, is one. */
+static inline void *real_of_inner_call(unsigned id, int index)
+{
+    return index == NW_FIND_LIBRARY && nw_inside ? nw_inside->real[id] : NULL;
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists that bring their own
 #define CALL(id, kept)                                                 \
     {                                                                  \
@@ -67,7 +73,9 @@ NW_HOT_APART static int leave(struct nw_call *call, int result)
 #define ENTRY(symbol, index, id, parameters, arguments, kept)                                   \
     __attribute__((flatten)) int symbol parameters                                              \
     {                                                                                           \
-        int(*real) parameters;                                                                  \
+        int(*real) parameters = real_of_inner_call(id, index);                                  \
+        if (NW_RARELY(real))                                                                    \
+            return real arguments;                                                              \
         if (nw_is_collective(nw_call_action(id))) {                                             \
             struct nw_fast_call fast = nw_fast_call_of(&(struct nw_call)CALL(id, kept), index); \
             if (NW_USUALLY(real = nw_fast_path_begin(&fast)))                                   \

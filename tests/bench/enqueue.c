@@ -1,7 +1,8 @@
 /* enqueue ncclAllReduce|ncclBroadcast ROUNDS...
  *
  * The host time of real calls between two ranks, on a new communicator for each ROUNDS: past the
- * shim, through it, and past it between two events, in turns. A line is a round: the shim's
+ * shim, through it, past it between two events, and with all three of the driver's calls that the
+ * shim must make, in turns. A line is a round: the shim's
  * launches by its end, then for each way the microseconds of a batch's first call and the mean of
  * its others. */
 #include <dlfcn.h>
@@ -15,11 +16,13 @@ enum way {
     DIRECT,
     THROUGH_SHIM,
     TWO_EVENTS,
+    DRIVER_CALLS,
     WAYS,
 };
 
 /* A broadcast takes its root where an all-reduce takes its reduction. */
 static __typeof__(ncclAllReduce) *direct, *wrapped;
+static __typeof__(cuEventRecord) *record; /* the driver's own, and not the shim's */
 static nw_event before, after;
 
 static double time_calls(enum way way, int calls)
@@ -27,11 +30,14 @@ static double time_calls(enum way way, int calls)
     __typeof__(ncclAllReduce) *call = way == THROUGH_SHIM ? wrapped : direct;
     double began = now_us();
     for (int i = 0; i < calls; i++) {
-        if (way == TWO_EVENTS)
-            must(cuEventRecord(before, stream), "cuEventRecord");
+        unsigned status;
+        if (way == DRIVER_CALLS)
+            must(cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
+        if (way >= TWO_EVENTS)
+            must(record(before, stream), "cuEventRecord");
         must(call(values, values, COUNT, FLOAT32, 0, comm, stream), "the call");
-        if (way == TWO_EVENTS)
-            must(cuEventRecord(after, stream), "cuEventRecord");
+        if (way >= TWO_EVENTS)
+            must(record(after, stream), "cuEventRecord");
     }
     return (now_us() - began) / calls;
 }
@@ -41,8 +47,10 @@ static void compare(int rounds)
     for (int round = 0; round < rounds; round++) {
         double first[WAYS];
         double others[WAYS];
-        for (int turn = 0; turn < WAYS; turn++) { /* all six orders come up */
-            enum way way = (round + turn * (1 + round % 2)) % WAYS;
+        /* In four rounds, each way follows each other way once. */
+        static const int order[WAYS] = {0, 1, 3, 2};
+        for (int turn = 0; turn < WAYS; turn++) {
+            enum way way = (round + order[turn]) % WAYS;
             must(cuStreamSynchronize(stream), "cuStreamSynchronize");
             first[way] = time_calls(way, 1);
             others[way] = time_calls(way, BATCH - 1);
@@ -61,7 +69,9 @@ int main(int argc, char **argv)
     bool reduces = strcmp(argv[1], "ncclAllReduce") == 0;
     wrapped = reduces ? ncclAllReduce : ncclBroadcast;
     direct = dlsym(RTLD_DEFAULT, reduces ? "pncclAllReduce" : "pncclBroadcast");
-    must(!direct, "looking for NCCL's own function");
+    __typeof__(dlsym) *unhooked = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym");
+    record = unhooked(dlopen("libcuda.so.1", RTLD_NOW), "cuEventRecord");
+    must(!direct || !record, "looking for NCCL's and the driver's own functions");
     start_two_ranks();
     must(cuEventCreate(&before, NW_CU_EVENT_DISABLE_TIMING), "cuEventCreate");
     must(cuEventCreate(&after, NW_CU_EVENT_DISABLE_TIMING), "cuEventCreate");

@@ -94,7 +94,7 @@ def added_to_broadcasts(folder, timing):
     env = {**under_the_shim(folder), "LD_LIBRARY_PATH": real_library_path()}
     command = [BUILD / "tests/enqueue", "ncclBroadcast", "200"]
     output = subprocess.check_output(command, env={**env, "NCCLWATCH_TIMING": timing}, text=True)
-    return [watched - bare for _, (bare, watched, _) in enqueue_rounds(output)]
+    return [watched - bare for _, (bare, watched, *_) in enqueue_rounds(output)]
 
 
 def compare_timing_settings(folder):

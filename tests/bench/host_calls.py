@@ -1,10 +1,9 @@
 """What the shim adds to small collectives of MPI and of gloo, on two ranks of one host.
 
 Each job calls through the shim and past it in turn. Jobs differ, so each counts as one measurement.
-
-python tests/bench/host_calls.py [JOBS OF EACH KIND]
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -32,16 +31,16 @@ def measure(commands: list[list[str]], traces: str) -> None:
         show("  which is", [100 * added / usual for usual, added in own], "%")
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--jobs", type=int, default=30, help="of each kind")
+parser.add_argument("--only", choices=["mpi", "gloo"])
+options = parser.parse_args()
 with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-    jobs = int(sys.argv[1]) if len(sys.argv) > 1 else 30
-    mpi_job, bypass = f"{folder}/mpi_cost", f"{folder}/bypass.so"
-    subprocess.run(
-        ["cc", "-O2", "-o", mpi_job, HERE / "mpi_cost.c", "-l:libmpich.so.12"], check=True
-    )
-    subprocess.run(
-        ["cc", "-O2", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", bypass, HERE / "bypass.c"],
-        check=True,
-    )
-    measure([[*MPIRUN, mpi_job]] * jobs, folder)
-    gloo_job = [sys.executable, str(JOBS / "gloo_cost.py")]
-    measure([[*gloo_job, f"{folder}/store{n}", bypass] for n in range(jobs)], folder)
+    if options.only != "gloo":
+        mpi_job = f"{folder}/mpi_cost"
+        build = ["cc", "-O2", "-o", mpi_job, HERE / "mpi_cost.c", "-l:libmpich.so.12"]
+        subprocess.run(build, check=True)
+        measure([[*MPIRUN, mpi_job]] * options.jobs, folder)
+    if options.only != "mpi":
+        gloo_job = [sys.executable, str(JOBS / "gloo_cost.py")]
+        measure([[*gloo_job, f"{folder}/store{n}"] for n in range(options.jobs)], folder)

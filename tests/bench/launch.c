@@ -9,11 +9,12 @@
 
 #include "gpu_api.h"
 
-#define BATCH 500   /* less than the driver's launch queue */
+#define BATCH 64    /* short, since a real driver's speed drifts */
 #define KERNELS 256 /* about as many as a training step uses */
 
 static void *kernels[KERNELS];
 static nw_stream stream;
+static unsigned next;
 static nw_event event;
 
 static void must(int result, const char *what)
@@ -54,7 +55,7 @@ static double time_batch(int (*call)(void *, void *), void *function)
     must(cuStreamSynchronize(stream), "cuStreamSynchronize");
     double began = cpu_ns();
     for (int i = 0; i < BATCH; i++)
-        must(call(function, kernels[i % KERNELS]), "the call");
+        must(call(function, kernels[next++ % KERNELS]), "the call");
     return (cpu_ns() - began) / BATCH;
 }
 

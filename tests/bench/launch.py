@@ -1,16 +1,16 @@
 """What naming kernels adds to a launch: on the simulator, or with `gpu` on the real driver."""
 
-import statistics
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from intervals import show
 from runner import BUILD, Job
 
 ON_GPU = "gpu" in sys.argv
-PAIRS = 401 if ON_GPU else 4001
+PAIRS = 15000
 
 with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
     job = Job(Path(scratch, "job"), [[BUILD / "tests/launch", str(PAIRS)]], ON_GPU, {})
@@ -20,5 +20,4 @@ with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         if line.startswith("cu"):  # NCCL may print its version
             added[line.split()[0]].append(float(line.split()[1]))
     for name, values in added.items():
-        low, middle, high = statistics.quantiles(values, n=4)
-        print(f"added to {name}: {middle:.1f} ns (quartiles {low:.1f} to {high:.1f})")
+        show(f"added to {name}", values, "ns")

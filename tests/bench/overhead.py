@@ -25,10 +25,17 @@ HAS_GPU = Path("/dev/nvidiactl").exists()
 OPENING, YOUNG = 64, 801  # launches
 SECONDS_TO_END = 1.5
 # A job that takes longer is given up, so that the other parts get their turn.
-SECONDS_TO_START, SECONDS_TO_ANSWER = (20, 4) if HAS_GPU else (200, 60)
+SECONDS_TO_START, SECONDS_TO_ANSWER = (40, 4) if HAS_GPU else (200, 60)
 
 # How long each part measures, if there is time. Starting its jobs comes on top.
-PARTS = {"bare": 3, "enqueue": 5, "decode": 3, "megatron": 6}
+PARTS = {"bare": 6, "enqueue": 20, "decode": 6, "megatron": 15, "pipeline": 15}
+# Ranks that share a GPU take turns on it, which hides small differences. So two steps have one rank.
+STEPS = {
+    "decode": ("a decode step like vLLM's", "us", 1),
+    "megatron": ("a Megatron-Core training step", "ms", 1),
+    "pipeline": ("a step of a small Megatron-Core pipeline", "ms", 2),
+}
+JOBS_OF_A_KIND = 5 if HAS_GPU else 1
 KINDS = {
     "nothing": {},
     "the shim": {"LD_PRELOAD": str(SHIM)},
@@ -64,7 +71,7 @@ def last_words(log):
 def bare_rounds(seconds):
     """Several communicators make only their opening launches. The last goes on until killed."""
     log = folder / "bare.log"
-    command = [BUILD / "tests/enqueue", "ncclBroadcast", *[str(OPENING // BATCH)] * 8, str(10**6)]
+    command = [BUILD / "tests/enqueue", "ncclBroadcast", *[str(OPENING // BATCH)] * 16, str(10**6)]
     job = start(command, log, LD_PRELOAD=str(SHIM), LD_LIBRARY_PATH=library_path(HAS_GPU))
     output, is_past_opening = b"", False
     stop = time.monotonic() + min(SECONDS_TO_START / 2, seconds_left())
@@ -83,10 +90,11 @@ def bare_rounds(seconds):
 def show_bare(what, rounds):
     if not rounds:
         return
-    shim, events = ([times[way] - times[0] for _, times in rounds] for way in (1, 2))
+    shim, events, floor = ([times[way] - times[0] for _, times in rounds] for way in (1, 2, 3))
     show(f"ncclBroadcast from C, {what}", [times[0] for _, times in rounds], "us")
     show("  added by the shim", shim, "us")
     show("  added by two events alone", events, "us")
+    show("  added by two events and the question of a capture", floor, "us")
     show_ratio("the shim against two events", shim, events, "1.5")
 
 
@@ -106,85 +114,92 @@ def compare_bare_calls(seconds):
 
 
 class Job:
-    """Two ranks of PyTorch, which sleep while other jobs take their turns."""
+    """Ranks of PyTorch, which sleep while other jobs take their turns."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, size=2):
         name = folder / f"job{len(started)}"
-        self.kind, self.log, self.unanswered = kind, name.with_suffix(".log"), 0
+        self.kind, self.log = kind, name.with_suffix(".log")
         path = [str(BUILD / "gpu-packages"), os.environ.get("PYTHONPATH")]
-        env = {**KINDS[kind], "WORLD_SIZE": "2", "PYTHONPATH": os.pathsep.join(filter(None, path))}
+        env = {**KINDS[kind], "PYTHONPATH": os.pathsep.join(filter(None, path))}
         command = [sys.executable, ROOT / "tests/jobs/timed_steps.py", name]
-        self.ranks = [start(command, self.log, RANK=r, NCCL_HOSTID=r, **env) for r in "01"]
+        self.ranks = [
+            start(command, self.log, RANK=rank, NCCL_HOSTID=rank, WORLD_SIZE=str(size), **env)
+            for rank in map(str, range(size))
+        ]
 
-    def send(self, task, ranks):
-        for rank in ranks:
-            self.unanswered += 1
+    def send(self, task):
+        for rank in self.ranks:
             rank.stdin.write(f"{task}\n".encode())
 
-    def receive(self, rank, seconds=SECONDS_TO_ANSWER):
+    def receive(self, rank, seconds):
         if not select.select([rank.stdout], [], [], max(min(seconds, seconds_left()), 0))[0]:
             raise TimeoutError(f"out of time, in the job with {self.kind}. {last_words(self.log)}")
         line = rank.stdout.readline().decode()
         if not line.startswith("="):
             raise RuntimeError(f"in the job with {self.kind}: {line} {last_words(self.log)}")
-        self.unanswered -= 1
         return float(line[1:])
 
+    def mean_answer(self, seconds):
+        return statistics.mean(self.receive(rank, seconds) for rank in self.ranks)
+
     def time(self, task):
-        times = []
-        for ranks in [[rank] for rank in self.ranks] if task == "decode" else [self.ranks]:
-            self.send(task, ranks)
-            times += map(self.receive, ranks)
-        return statistics.mean(times)
+        self.send(task)
+        return self.mean_answer(SECONDS_TO_ANSWER)
 
 
-def ready_jobs(task, kinds):
-    """Two of each kind, since processes differ. Those that an earlier part broke are replaced."""
-    for key in [(kind, twin) for kind in kinds for twin in (0, 1)]:
-        if key in jobs and jobs[key].unanswered:
-            list(map(kill, jobs.pop(key).ranks))
-        if key not in jobs:
-            jobs[key] = Job(key[0])
-    chosen = {key: job for key, job in jobs.items() if key[0] in kinds}
-    for job in chosen.values():
-        job.send(task, job.ranks)
+def prepare(jobs, task):
+    for job in jobs:
+        job.send(task)
     due = time.monotonic() + SECONDS_TO_START
-    for job in chosen.values():
-        for rank in job.ranks:
-            job.receive(rank, due - time.monotonic())
-    return chosen
+    for job in jobs:
+        job.mean_answer(due - time.monotonic())
 
 
-def take_turns(task, kinds, seconds):
-    """Returns the rounds. Each has a time for each job, taken in a new order."""
-    chosen = ready_jobs(task, kinds)
-    print(f"{task}: its jobs are ready, with {seconds_left():.1f} s left", flush=True)
+def take_turns(turns, seconds):
+    """Returns the rounds. Each has a time for each job and task, taken in a new order."""
     stop = time.monotonic() + min(seconds, seconds_left() * 0.9)
     rounds = []
     try:
         while time.monotonic() < stop:
-            order = random.sample(list(chosen), len(chosen))
-            rounds.append({key: chosen[key].time(task) for key in order})
+            order = random.sample(turns, len(turns))
+            rounds.append({(job, task): job.time(task) for job, task in order})
     except (OSError, RuntimeError) as error:
-        print(f"{task} was cut short: {error}", flush=True)
+        print(f"it was cut short: {error}", flush=True)
     return rounds
 
 
-def compare_jobs(task, what, unit, seconds, kinds=("nothing", "the shim")):
-    rounds = take_turns(task, kinds, seconds)
-    times = {kind: [(own[kind, 0] + own[kind, 1]) / 2 for own in rounds] for kind in kinds}
-    usual = statistics.median(times["nothing"])
-    show(what, times["nothing"], unit)
-    scale, unit = (1, unit) if task == "enqueue" else (100 / usual, "%")
-    added = {k: [(b - a) * scale for a, b in zip(times["nothing"], times[k])] for k in kinds[1:]}
+def compare_enqueues(seconds):
+    """Flight Recorder can't be switched within a job, so this compares several jobs of each kind."""
+    jobs = {kind: [Job(kind) for _ in range(JOBS_OF_A_KIND)] for kind in KINDS}
+    everyone = [job for own in jobs.values() for job in own]
+    prepare(everyone, "enqueue")
+    rounds = take_turns([(job, "enqueue") for job in everyone], seconds)
+    times = {
+        kind: [statistics.median(each[job, "enqueue"] for job in own) for each in rounds]
+        for kind, own in jobs.items()
+    }
+    usual = times.pop("nothing")
+    show("PyTorch's enqueue of a broadcast", usual, "us")
+    added = {kind: [b - a for a, b in zip(usual, own)] for kind, own in times.items()}
     for kind, values in added.items():
-        show(f"  added by {kind}", values, unit)
-    # What the intervals above can't show: how far two processes differ for no reason.
-    for kind in kinds:
-        twins = [(own[kind, 1] - own[kind, 0]) * scale for own in rounds]
-        show(f"  between the two jobs with {kind}", twins, unit)
-    if "Flight Recorder" in added:
-        show_ratio("the shim against Flight Recorder", *added.values(), "0.5")
+        show(f"  added by {kind}", values, "us")
+    show_ratio("the shim against Flight Recorder", *added.values(), "0.5")
+    # What the intervals above can't show: how far processes differ for no reason.
+    for kind, own in jobs.items():
+        medians = sorted(statistics.median(each[job, "enqueue"] for each in rounds) for job in own)
+        print(f"  each job with {kind}:", *(f"{median:.2f}" for median in medians), flush=True)
+
+
+def compare_steps(task, seconds):
+    """Jobs differ by more than the shim adds, so one job goes through it and past it in turn."""
+    what, unit, size = STEPS[task]
+    job = Job("the shim", size)
+    prepare([job], f"past-{task}")
+    rounds = take_turns([(job, task), (job, f"past-{task}")], seconds)
+    usual = [each[job, f"past-{task}"] for each in rounds]
+    show(what, usual, unit)
+    added = [100 * (each[job, task] / past - 1) for each, past in zip(rounds, usual)]
+    show("  added by the shim", added, "%")
 
 
 def run(part):
@@ -192,22 +207,20 @@ def run(part):
     if part == "bare":
         compare_bare_calls(seconds)
     elif part == "enqueue":
-        compare_jobs(part, "PyTorch's enqueue of a broadcast", "us", seconds, list(KINDS))
-    elif part == "decode":
-        compare_jobs(part, "a decode step like vLLM's", "us", seconds)
+        compare_enqueues(seconds)
     else:
-        compare_jobs(part, "a Megatron-Core training step", "ms", seconds)
+        compare_steps(part, seconds)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default the first two")
-parser.add_argument("--seconds", type=float, default=35 if HAS_GPU else 300, help="in all")
+parser.add_argument("--seconds", type=float, default=300, help="in all")
 options = parser.parse_args()
 if set(options.parts) - set(PARTS):
     parser.error(f"the parts are {', '.join(PARTS)}")
 
 end = time.monotonic() + options.seconds - SECONDS_TO_END
-started, jobs, failures = [], {}, 0
+started, failures = [], 0
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 if not HAS_GPU:
     print("no GPU: these figures are of the simulator and gloo, and mean nothing", flush=True)
@@ -220,6 +233,7 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             except Exception as problem:
                 print(f"{name} failed: {type(problem).__name__}: {problem}", flush=True)
                 failures += 1
+            list(map(kill, started))
     finally:
         list(map(kill, started))
         for each in started:

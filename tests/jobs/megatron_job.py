@@ -1,4 +1,4 @@
-"""A GPT in Megatron-Core's interleaved pipeline, whose transfers overlap with computation."""
+"""Training steps of Megatron-Core's GPT."""
 
 import torch
 import torch.distributed as dist
@@ -11,7 +11,9 @@ from megatron.core.transformer.transformer_config import TransformerConfig
 
 
 def make_training_step(device, width):
-    """Returns a function that trains for one step, and this rank's parameters."""
+    """A small model in the interleaved pipeline, whose transfers overlap with computation.
+
+    Returns a function that trains for one step, and this rank's parameters."""
     rank, size = dist.get_rank(), dist.get_world_size()
     chunks, length, rows, words = 2, 64, 4, 128
     shape = {"pipeline_model_parallel_size": size, "virtual_pipeline_model_parallel_size": chunks}
@@ -65,3 +67,33 @@ def make_training_step(device, width):
         optimizer.step()
 
     return step, parameters
+
+
+def make_data_parallel_step(device):
+    """A model of 470 million parameters, on 4,096 tokens. Returns a function that trains it."""
+    length, rows, words = 1024, 4, 16384
+    parallel_state.initialize_model_parallel()
+    model_parallel_cuda_manual_seed(0)
+    config = TransformerConfig(
+        num_layers=8,
+        hidden_size=2048,
+        num_attention_heads=16,
+        bf16=True,
+        params_dtype=torch.bfloat16,
+        hidden_dropout=0,
+        attention_dropout=0,
+    )
+    model = GPTModel(
+        config, get_gpt_layer_local_spec(), vocab_size=words, max_sequence_length=length
+    )
+    model = torch.nn.parallel.DistributedDataParallel(model.to(device, torch.bfloat16))
+    positions = torch.arange(length, device=device).repeat(rows, 1)
+    future = torch.ones(1, 1, length, length, dtype=torch.bool, device=device).triu(1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)  # the same work in each step
+
+    def step():
+        optimizer.zero_grad()
+        model(positions, positions, future, labels=positions + 1).mean().backward()
+        optimizer.step()
+
+    return step

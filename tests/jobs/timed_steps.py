@@ -1,6 +1,8 @@
 """A rank for tests/bench/overhead.py. It does each task that its standard input names, and answers
-with "= " and the time that it took, or with "! " and an error."""
+with "= " and the time that it took, or with "! " and an error. After "past-", it does the task
+past the shim."""
 
+import functools
 import os
 import statistics
 import sys
@@ -10,6 +12,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 import torch.distributed as dist
+from bypass import make_switch
 from torch.nn import functional
 
 ON_GPU = torch.cuda.is_available()
@@ -64,8 +67,7 @@ def enqueue():
 def decode():
     """As vLLM does, it replays one graph with two all-reduces a layer, samples, and awaits the
     token. The matrices are those of one rank in eight of an 8B model, and there is no attention.
-    The group has one rank, since ranks that share a GPU would only measure their turns on it."""
-    group = [dist.new_group([rank]) for rank in range(SIZE)][RANK]
+    """
     depth, width, rows = (32, 4096, 8) if ON_GPU else (2, 64, 8)
     kind = {"device": DEVICE, "dtype": torch.bfloat16 if ON_GPU else torch.float32}
     inner_widths = [width // 8, width * 7 // 16] * depth
@@ -82,7 +84,7 @@ def decode():
         for up, down in weights:
             gate, value = functional.linear(functional.rms_norm(state, [width]), up).chunk(2, -1)
             part = functional.linear(functional.silu(gate) * value, down)
-            dist.all_reduce(part, group=group)
+            dist.all_reduce(part)
             state = state + part
         hidden.copy_(state)
 
@@ -109,29 +111,55 @@ def decode():
     return measure
 
 
-def megatron():
-    from megatron_job import make_training_step
-
-    step, _ = make_training_step(DEVICE, 256)
+def timed_in_ms(step):
     return lambda: seconds_for(lambda: (step(), synchronize())) * 1e3
 
 
-def answer(task, prepared):
-    if task not in prepared:
-        prepared[task] = {"enqueue": enqueue, "decode": decode, "megatron": megatron}[task]()
-        synchronize()
-    result = prepared[task]()
+def pipeline():
+    from megatron_job import make_training_step
+
+    return timed_in_ms(make_training_step(DEVICE, 256)[0])
+
+
+def megatron():
+    from megatron_job import make_data_parallel_step
+
+    return timed_in_ms(make_data_parallel_step(DEVICE))
+
+
+@functools.cache
+def prepared(task):
+    measure = {each.__name__: each for each in (enqueue, decode, pipeline, megatron)}[task]()
+    for _ in range(3):
+        measure()
     synchronize()
+    return measure
+
+
+@functools.cache
+def switch_for(_task):
+    """Each task may bind further functions."""
+    return make_switch("libtorch_cuda.so" if ON_GPU else "libtorch_cpu.so")
+
+
+def answer(request):
+    task = request.removeprefix("past-")
+    measure = prepared(task)
+    if task != request:
+        switch_for(task)(False)
+    result = measure()
+    synchronize()
+    if task != request:
+        switch_for(task)(True)
     return result
 
 
 def serve():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print too
-    prepared = {}
     for line in sys.stdin:
         try:
-            print("=", answer(line.strip(), prepared), file=answers)
+            print("=", answer(line.strip()), file=answers)
         except Exception as error:
             traceback.print_exc()
             print("!", repr(error)[:300], file=answers)

@@ -29,7 +29,7 @@ SECONDS_TO_START, SECONDS_TO_ANSWER = (40, 4) if HAS_GPU else (200, 60)
 
 # How long each part measures, if there is time. Starting its jobs comes on top.
 PARTS = {"bare": 6, "enqueue": 20, "decode": 6, "megatron": 15, "pipeline": 15}
-# Ranks that share a GPU take turns on it, which hides small differences. So two steps have one rank.
+# Ranks that share a GPU take turns on it, which hides small differences. One rank does not.
 STEPS = {
     "decode": ("a decode step like vLLM's", "us", 1),
     "megatron": ("a Megatron-Core training step", "ms", 1),
@@ -169,7 +169,7 @@ def take_turns(turns, seconds):
 
 
 def compare_enqueues(seconds):
-    """Flight Recorder can't be switched within a job, so this compares several jobs of each kind."""
+    """Flight Recorder can't be switched within a job, so this runs several jobs of each kind."""
     jobs = {kind: [Job(kind) for _ in range(JOBS_OF_A_KIND)] for kind in KINDS}
     everyone = [job for own in jobs.values() for job in own]
     prepare(everyone, "enqueue")

@@ -208,7 +208,6 @@ void add_failures(struct graph *graph)
     add_first_error(graph, timeout);
     add_first_cut(graph, timeout);
     add_deaths(graph, timeout);
-    graph->last_work = find_last_work(graph->job);
     EACH (struct process, process, graph->job->processes)
         EACH_ENTRY (const struct endpoint, endpoint, process->endpoints)
             if (is_fatal(graph, endpoint))

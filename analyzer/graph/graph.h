@@ -131,7 +131,6 @@ struct graph {
     int64_t first_stall;
     int64_t hung_since; /* the first stall that is not a wait for a slow or idle rank */
     int64_t as_of;      /* when the first stalled rank left; what follows is no evidence */
-    int64_t last_work;  /* by wall clocks, when any process last got something done; else 0 */
     uint64_t longest_ns;
     struct group *store; /* NULL unless a rank waits for a key */
     struct group *locks; /* the same, for a lock that a rank holds */

@@ -272,7 +272,7 @@ static bool compare_histories(struct graph *graph, const struct group *group)
     if (are_equal)
         return false;
     struct sides by_history = sides_new();
-    EACH (struct member, member, group->members)
+    EACH_PREFETCHED (struct member, member, group->members, prefetch_counts)
         add_to_side(by_history, member, member_sequence(member, NW_SEQUENCE_COLLECTIVE, 0));
     return compare(graph, group, by_history);
 }

@@ -1,6 +1,7 @@
 #include "graph/parting.h"
 
 #include "model/own_code.h"
+#include "model/prefetch.h"
 
 /* The ranks fall into two sides, and the first member of each speaks for it. */
 struct sides_compared {
@@ -36,9 +37,9 @@ static bool take_sides_of_mismatch(struct sides_compared *sides, const struct gr
 static void take_sides_by_count(struct sides_compared *sides, const struct group *group)
 {
     uint64_t fewest = UINT64_MAX;
-    EACH (struct member, member, group->members)
+    EACH_PREFETCHED (struct member, member, group->members, prefetch_counts)
         fewest = MIN(fewest, issued_by(member));
-    EACH (struct member, member, group->members)
+    EACH_PREFETCHED (struct member, member, group->members, prefetch_counts)
         g_ptr_array_add(sides->members[issued_by(member) == fewest], member);
     sides->stop = fewest + 1;
 }

@@ -94,18 +94,6 @@ static bool ended_the_process(const struct endpoint *endpoint, bool job_stalled)
     return gave_up_starting || failed_soon_after(process, endpoint->failed_ns);
 }
 
-int64_t find_last_work(const struct job *job)
-{
-    int64_t latest = 0;
-    EACH (struct process, process, job->processes) {
-        uint64_t own = MAX(process->started_up_ns, process->traffic_ns);
-        EACH (struct member, member, process->members)
-            own = MAX(own, member->progress_ns);
-        latest = MAX(latest, own ? wall_time(process, own) : 0);
-    }
-    return latest;
-}
-
 /* A client of ZeroMQ's may dial long before its server is up, so the time alone is no sign. */
 bool misses_its_listener(const struct graph *graph, const struct endpoint *dial)
 {
@@ -121,7 +109,7 @@ bool misses_its_listener(const struct graph *graph, const struct endpoint *dial)
     return deadline && dial->failed_ns > dial->first_ns + deadline &&
            listener->process->heartbeat_ns > up_for_long &&
            wall_time(process, dial->failed_ns) > wall_time(listener->process, up_for_long) &&
-           graph->last_work < wall_time(process, dial->first_ns + deadline);
+           graph->job->last_work < wall_time(process, dial->first_ns + deadline);
 }
 
 bool is_fatal(const struct graph *graph, const struct endpoint *endpoint)

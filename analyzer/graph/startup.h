@@ -33,6 +33,5 @@ const struct endpoint *failed_peer_wait(const struct job *job);
 /* A connect of ZeroMQ's that has failed for a whole deadline while its listener was up, in a job
  * that has got nothing done since. */
 bool misses_its_listener(const struct graph *graph, const struct endpoint *dial);
-int64_t find_last_work(const struct job *job);
 
 #endif

@@ -14,6 +14,12 @@ static bool parse_key(const char *key, struct gpu_symptom *symptom)
     return false;
 }
 
+bool names_a_gpu_symptom(const char *key)
+{
+    return parse_key(key, &MAKE(struct gpu_symptom, .is_own = true)) ||
+           parse_key(key, &MAKE(struct gpu_symptom, .is_own = false));
+}
+
 /* A value is "79 TIME". The last fact of each key counts. */
 void add_gpu_symptoms(GArray *symptoms, const struct process *process, bool of_own_gpus)
 {

@@ -17,6 +17,7 @@ struct gpu_symptom {
     const struct process *process;
 };
 
+bool names_a_gpu_symptom(const char *key);
 void add_gpu_symptoms(GArray *symptoms, const struct process *process, bool of_own_gpus);
 
 /* Whether a job can't go on with it. */

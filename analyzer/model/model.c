@@ -4,6 +4,7 @@
 #include "common/heap.h"
 #include "common/progress.h"
 #include "model/attempt.h"
+#include "model/hosts.h"
 #include "model/liveness.h"
 #include "model/prefetch.h"
 #include "model/queues.h"
@@ -181,6 +182,14 @@ static bool clocks_agree(const struct attempt *run)
     return false;
 }
 
+static int64_t last_work_of(const struct process *process)
+{
+    uint64_t last = MAX(process->started_up_ns, process->traffic_ns);
+    EACH (struct member, member, process->members)
+        last = MAX(last, member->progress_ns);
+    return last ? wall_time(process, last) : 0;
+}
+
 static void finish_job(struct job *job)
 {
     const struct process *first = job->processes->pdata[0];
@@ -211,6 +220,7 @@ static void finish_job(struct job *job)
     EACH_PREFETCHED (struct process, process, job->processes, prefetch_members_waits) {
         complete_end(process);
         judge_waits(process);
+        job->last_work = MAX(job->last_work, last_work_of(process));
     }
     discount_waits_at_exit(job);
 }

@@ -39,6 +39,7 @@ struct job {
     bool live;
     int64_t began;
     int64_t last_seen;
+    int64_t last_work; /* by wall clocks, when any process last got something done; else 0 */
     int only_untraced; /* the rank, where just one has no trace */
 };
 

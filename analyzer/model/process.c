@@ -81,8 +81,9 @@ struct process *process_new(const struct process *like)
         *array_in(process, &arrays[i]) = take_array(&arrays[i]);
     process->facts = g_ptr_array_sized_new(2 * FEW_FACTS);
     process->members = g_ptr_array_new_full(FEW_MEMBERS, member_free);
-    process->waits = g_ptr_array_new();
-    process->ranks = g_ptr_array_new();
+    /* Room that is made now lies beside the other lists, and not in a page of its own. */
+    process->waits = g_ptr_array_sized_new(1);
+    process->ranks = g_ptr_array_sized_new(1);
     process->queues = g_ptr_array_new();
     return process;
 }
@@ -241,6 +242,15 @@ const char *process_fact(const struct process *process, const char *key)
         if (process->facts->pdata[i - 2] == latest->key)
             return process->facts->pdata[i - 1];
     return NULL;
+}
+
+bool any_fact_key(bool (*is_wanted)(const char *key))
+{
+    g_autoptr(GList) keys = latest_facts ? g_hash_table_get_keys(latest_facts) : NULL;
+    for (const GList *key = keys; key; key = key->next)
+        if (is_wanted(key->data))
+            return true;
+    return false;
 }
 
 static const char *fact_under(const struct process *process, const char *prefix, const char *name)

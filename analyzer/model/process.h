@@ -173,7 +173,7 @@ struct member {
     enum nw_comm_state state;
     uint32_t flags;         /* enum nw_comm_flag */
     uint32_t id, parent_id; /* within the process */
-    uint64_t ready_ns;
+    uint64_t ready_ns, progress_ns;
     struct wait *own_waits[MEMBER_WAITS]; /* most are NULL; see member_wait() */
     struct sequences sequences;           /* sorted by kind and peer */
     uint64_t alias_key;                   /* after a grow, the key that the new ranks know */
@@ -187,7 +187,7 @@ struct member {
     unsigned library;        /* N of the facts nccl.N.* */
     unsigned header_version; /* of the nccl.h that the caller was built with, if that showed */
     uint32_t id_offset;      /* the view's log knows this member as `id - id_offset` */
-    uint64_t created_ns, launched_ns, progress_ns, teardown_ns;
+    uint64_t created_ns, launched_ns, teardown_ns;
     uint64_t polled_ns; /* the counts of started and completed calls are as of this time */
     uint64_t frozen_ns; /* an abort or an error stopped the counts */
     uint64_t first_launch_ns;
@@ -361,6 +361,9 @@ void add_cited_fact(struct process *process, const char *key, const char *value,
 struct nw_words cite_fact(const struct process *process, const char *key);
 
 const char *process_fact(const struct process *process, const char *key);
+
+/* False if no process has a fact with such a key, which saves a search through them all. */
+bool any_fact_key(bool (*is_wanted)(const char *key));
 
 /* A variable's value as the job saw it: from the environment, else from NCCL's files. */
 const char *process_setting(const struct process *process, const char *name);

@@ -28,14 +28,21 @@ static void join_queue(struct model *model, GHashTable *by_name, struct process 
         g_ptr_array_add(queue->readers, process);
 }
 
+static bool names_a_queue(const char *key)
+{
+    return has_prefix(key, NW_QUEUE_FACT);
+}
+
 void link_queues(struct model *model)
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_ptr_array_set_size(model->queues, 0);
+    if (!any_fact_key(names_a_queue))
+        return;
     EACH_PREFETCHED (struct process, process, model->processes, prefetch_facts) {
         for (guint i = 0; i + 1 < process->facts->len; i += 2) {
             const char *key = process->facts->pdata[i];
-            if (has_prefix(key, NW_QUEUE_FACT) && process->queues->len < NW_MOST_QUEUES)
+            if (names_a_queue(key) && process->queues->len < NW_MOST_QUEUES)
                 join_queue(model, by_name, process, key + strlen(NW_QUEUE_FACT),
                            strcmp(process->facts->pdata[i + 1], "writes") == 0);
         }

@@ -270,6 +270,8 @@ static void note_silence(struct report *report)
 static GArray *list_symptoms(const struct job *job)
 {
     GArray *symptoms = new_array(struct gpu_symptom);
+    if (!any_fact_key(names_a_gpu_symptom))
+        return symptoms;
     g_autoptr(GHashTable) hosts = g_hash_table_new(NULL, NULL);
     EACH_PREFETCHED (struct process, process, job->processes, prefetch_facts) {
         add_gpu_symptoms(symptoms, process, true);

@@ -90,6 +90,8 @@ static int launcher_size_of(const void *rank)
 void rule_launcher_layout(const struct graph *graph, GPtrArray *candidates)
 {
     const struct job *job = graph->job;
+    if (!starts_badly(job))
+        return;
     g_autoptr(GPtrArray) twins = g_ptr_array_new();
     g_autoptr(GHashTable) repeated = g_hash_table_new(NULL, NULL);
     EACH (struct rank, rank, job->ranks) {
@@ -102,7 +104,7 @@ void rule_launcher_layout(const struct graph *graph, GPtrArray *candidates)
         if (g_hash_table_contains(repeated, GINT_TO_POINTER(rank->number)))
             g_ptr_array_add(twins, rank);
     struct vote vote = count_votes(job->ranks, launcher_size_of);
-    if ((vote.count == job->ranks->len && !twins->len) || !starts_badly(job))
+    if (vote.count == job->ranks->len && !twins->len)
         return;
 
     struct finding *finding = propose(candidates, TIER_UNREACHED, NULL, CAUSE_RANK_LAYOUT, LIKELY);

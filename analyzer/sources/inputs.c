@@ -22,11 +22,13 @@ struct walk {
     struct inputs *inputs;
     GHashTable *folders; /* already entered, since links can form a loop */
     GArray *found;       /* in folders, and not yet visited */
-    GStringChunk *paths; /* of those; freed one by one, they would leave holes all over the heap */
+    GStringChunk *names; /* of those; freed one by one, they would leave holes all over the heap */
 };
 
+/* Names without their folder fit in the cache while they are sorted. */
 struct found {
-    const char *path;
+    const char *folder; /* ends in a slash */
+    const char *name;
     bool is_regular; /* the folder says so, which saves asking */
     void *result;    /* of the early reader, or NULL */
 };
@@ -144,28 +146,32 @@ static void visit_pipe(struct inputs *inputs, const char *path)
     close(fd);
 }
 
-static int by_path(const void *a, const void *b)
+static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const struct found *)a)->path, ((const struct found *)b)->path);
+    return strcmp(((const struct found *)a)->name, ((const struct found *)b)->name);
+}
+
+static char *path_of(const struct found *found)
+{
+    return g_strconcat(found->folder, found->name, NULL);
 }
 
 static void add_entries(struct walk *walk, const char *folder, DIR *listing)
 {
     g_autofree char *start = g_build_filename(folder, "/", NULL);
-    g_autoptr(GString) path = g_string_new(start);
+    const char *kept = g_string_chunk_insert(walk->names, start);
     g_autoptr(GArray) found = new_array(struct found);
     for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
         const char *name = entry->d_name;
         if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
             g_str_has_suffix(name, NW_DRAFT_SUFFIX))
             continue;
-        g_string_append(g_string_truncate(path, strlen(start)), name);
-        APPEND(found, struct found, g_string_chunk_insert(walk->paths, path->str),
+        APPEND(found, struct found, kept, g_string_chunk_insert(walk->names, name),
                .is_regular = entry->d_type == DT_REG);
     }
     if (errno)
         skip(walk->inputs, folder, g_strerror(errno));
-    g_array_sort(found, by_path);
+    g_array_sort(found, by_name);
     g_array_append_vals(walk->found, found->data, found->len);
 }
 
@@ -202,12 +208,13 @@ static size_t read_early(void *item, const void *data)
 {
     struct found *found = item;
     const struct early_reader *early = &((const struct walk *)data)->inputs->early;
-    if (!g_str_has_suffix(found->path, NW_TRACE_SUFFIX))
+    if (!g_str_has_suffix(found->name, NW_TRACE_SUFFIX))
         return 0;
+    g_autofree char *path = path_of(found);
     size_t bytes_held = 0;
     struct input_file file;
     current_file = &file;
-    if (input_open(&file, found->path))
+    if (input_open(&file, path))
         found->result = early->read(&file, &bytes_held);
     current_file = NULL;
     input_close(&file);
@@ -219,12 +226,13 @@ static void visit_found(void *item, void *data)
     const struct found *found = item;
     struct walk *walk = data;
     const struct early_reader *early = &walk->inputs->early;
+    g_autofree char *path = path_of(found);
     if (found->result)
-        early->add(found->result, found->path, early->data);
+        early->add(found->result, path, early->data);
     else if (found->is_regular)
-        visit_file(walk->inputs, found->path, false);
+        visit_file(walk->inputs, path, false);
     else
-        visit_path(walk, found->path, false);
+        visit_path(walk, path, false);
 }
 
 void walk_inputs(struct inputs *inputs, const char *path)
@@ -243,7 +251,7 @@ void walk_inputs(struct inputs *inputs, const char *path)
                 visit_found(found, &walk);
     }
     g_array_unref(walk.found);
-    g_string_chunk_free(walk.paths);
+    g_string_chunk_free(walk.names);
 }
 
 void inputs_clear(struct inputs *inputs)

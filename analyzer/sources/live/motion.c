@@ -18,12 +18,17 @@ struct follower {
     bool moved, communicated, sleeps;
 };
 
+/* What a Python function means for a thread that is in it. */
+struct code {
+    bool communicates;
+    enum nw_task_kind task;
+};
+
 struct motion {
     uint32_t pid;
     GArray *followers;
     GHashTable *stacks_seen;
     GHashTable *code_seen;
-    GHashTable *tasks_of_code;
     void *first_in_task[NW_TASK_LIMIT]; /* the main thread's first stack there, in this slice */
     enum nw_task_kind task;
     /* For a program that has no Python: from where its main thread had called CUDA or NCCL. */
@@ -55,7 +60,7 @@ struct motion *start_following(uint32_t pid, const struct counters *counters)
 {
     struct motion *motion =
         NEW(struct motion, pid, new_array(struct follower), g_hash_table_new(NULL, NULL),
-            g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
+            g_hash_table_new_full(NULL, NULL, NULL, g_free),
             .first_call_site = nw_python_version() ? 0 : gpu_call_site());
     g_autoptr(GArray) tids = list_proc_numbers("%u/task", pid);
     add_follower(motion, counters_of(counters, pid));
@@ -65,24 +70,29 @@ struct motion *start_following(uint32_t pid, const struct counters *counters)
     return motion;
 }
 
+/* Its names are read from the process only once for each code object. */
+static const struct code *code_of(struct motion *motion, struct nw_python_place frame)
+{
+    struct code *code = g_hash_table_lookup(motion->code_seen, (void *)frame.code);
+    if (code)
+        return code;
+    char file[512];
+    char function[64];
+    nw_python_file_of(frame, file, sizeof file);
+    nw_python_function_of(frame, function, sizeof function);
+    code = NEW(struct code, is_communicating_function(file, function),
+               nw_task_of(file, function, true));
+    g_hash_table_insert(motion->code_seen, (void *)frame.code, code);
+    return code;
+}
+
 static bool is_communicating(struct motion *motion, const struct nw_python_stack *stack,
                              size_t count)
 {
-    bool found = false;
-    for (size_t i = 0; i < count; i++) {
-        char file[512];
-        char function[64];
-        void *code = (void *)stack->frames[i].code;
-        void *answer;
-        if (!g_hash_table_lookup_extended(motion->code_seen, code, NULL, &answer)) {
-            nw_python_file_of(stack->frames[i], file, sizeof file);
-            nw_python_function_of(stack->frames[i], function, sizeof function);
-            answer = GINT_TO_POINTER(is_communicating_function(file, function));
-            g_hash_table_insert(motion->code_seen, code, answer);
-        }
-        found |= answer != NULL;
-    }
-    return found;
+    for (size_t i = 0; i < count; i++)
+        if (code_of(motion, stack->frames[i])->communicates)
+            return true;
+    return false;
 }
 
 static void compare_with_first(struct motion *motion, struct follower *follower,
@@ -114,17 +124,7 @@ static void *signature(const struct nw_python_stack *stack)
 static enum nw_task_kind task_of(struct motion *motion, const struct nw_python_stack *stack)
 {
     for (size_t i = stack->count; i-- > 0;) {
-        char file[512];
-        char function[64];
-        void *code = (void *)stack->frames[i].code;
-        void *answer;
-        if (!g_hash_table_lookup_extended(motion->tasks_of_code, code, NULL, &answer)) {
-            nw_python_file_of(stack->frames[i], file, sizeof file);
-            nw_python_function_of(stack->frames[i], function, sizeof function);
-            answer = GINT_TO_POINTER(nw_task_of(file, function, true));
-            g_hash_table_insert(motion->tasks_of_code, code, answer);
-        }
-        enum nw_task_kind task = (enum nw_task_kind)GPOINTER_TO_INT(answer);
+        enum nw_task_kind task = code_of(motion, stack->frames[i])->task;
         if (task && (task != NW_TASK_MODEL || !i))
             return task;
     }

@@ -41,19 +41,16 @@ struct parting *find_parting(const struct graph *graph, const struct group *grou
  * of another group. NULL unless the job's source shows which of the two calls is the odd one. */
 struct parting *find_crossed_parting(const struct graph *graph, const struct member *awaited);
 
-/* Sends and receives have no history to compare. But a rank may be in a collective after the very
- * loop in which a peer still waits for it. NULL if it is not. */
-struct parting *find_left_pipeline(const struct graph *graph, struct member *awaited,
-                                   struct member *waiter, struct nw_args call);
+/* Fills in the loop that the odd ranks left, and the ways out of it past the call at `site`, which
+ * may be NULL. `scopes` are those of the usual ranks, and include `loop`. */
+void find_ways_out(struct parting *parting, const GArray *scopes, const struct scope *loop,
+                   const struct frame *site);
 
-/* For ranks of which only stacks are known. The loop that `other` is in and that `process` has come
- * through, to a call that no rank can miss. Its block is NULL if there is none. */
-struct scope find_loop_left(const struct graph *graph, const struct process *process,
-                            const struct process *other);
+/* Where no way out is known so far, takes that loop's first statement with this keyword. */
+void add_way_in_loop(struct parting *parting, enum keyword keyword);
 
-/* The `except` or `finally` that `process` is in and `other` is not. Its block may be NULL. */
-struct scope find_handler_apart(const struct graph *graph, const struct process *process,
-                                const struct process *other);
+/* Whether a place with these scopes is in a `finally` or an `__exit__`. */
+bool is_clean_up(const struct frame *site, const GArray *scopes);
 
 /* The innermost frame of the job's own code in which a process stands; NULL if unknown. */
 const struct frame *own_place(const struct graph *graph, const struct process *process);

@@ -1,6 +1,6 @@
 #include "report/why.h"
 
-#include "graph/parting.h"
+#include "graph/stack_parting.h"
 #include "model/own_code.h"
 
 struct nw_words name_line(const char *file, unsigned line)

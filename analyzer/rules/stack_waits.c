@@ -1,8 +1,8 @@
 /* Ranks whose stacks show them waiting for their peers. A stack shows neither the group nor the
  * call's number, so whoever is at fault is found by elimination, and is at most likely. */
 #include "graph/activity.h"
-#include "graph/parting.h"
 #include "graph/servers.h"
+#include "graph/stack_parting.h"
 #include "model/own_code.h"
 #include "report/places.h"
 #include "report/stacks.h"

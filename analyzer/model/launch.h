@@ -39,4 +39,9 @@ bool was_started_by_a_fellow_rank(const struct process *child);
 struct nw_words siblings_key(const struct process *process);
 void link_spawned_siblings(struct model *model);
 
+/* SGLang 1.0 refuses to start with the older flag. */
+#define SGLANG_WITHOUT_GRAPHS                                                         \
+    "`--disable-decode-cuda-graph --disable-prefill-cuda-graph` (before SGLang 1.0, " \
+    "`--disable-cuda-graph`)"
+
 #endif

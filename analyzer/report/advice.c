@@ -153,15 +153,11 @@ bool advise_on_own_all_reduce(struct finding *finding, const struct job *job)
     return true;
 }
 
-/* SGLang 1.0 refuses to start with the older flag. */
 void advise_without_graphs(struct finding *finding, const struct job *job)
 {
     say(finding->fix,
         "Rerun without CUDA graphs%s. The report will then name the rank or the call.",
-        job_runs(job, "sglang")
-            ? ": `--disable-decode-cuda-graph --disable-prefill-cuda-graph`, or "
-              "before SGLang 1.0 `--disable-cuda-graph`"
-            : " (vLLM: `--enforce-eager`)");
+        job_runs(job, "sglang") ? ": " SGLANG_WITHOUT_GRAPHS : " (vLLM: `--enforce-eager`)");
 }
 
 void advise_on_unstarted_ranks(struct finding *finding, const struct process *present)

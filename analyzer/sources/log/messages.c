@@ -4,6 +4,7 @@
 
 #include <signal.h>
 
+#include "model/launch.h"
 #include "sources/log/tallies.h"
 
 // clang-format off
@@ -50,7 +51,6 @@
 #define CHOOSE_MPIS_INTERFACE "Give mpirun the interface that all hosts reach: `--mca btl_tcp_if_include NAME`. `ip -br address` lists them. Then check the firewall."
 #define CHECK_RAYS_HEAD "Check that `ray start --head` still runs, and that `nc -vz ADDRESS PORT` reaches it from this host. Its log is /tmp/ray/session_latest/logs/gcs_server.out."
 #define CHECK_SSH "`ssh -o BatchMode=yes HOST true` must work from the first host to each one in the hostfile, itself included."
-#define SGLANG_WITHOUT_GRAPHS "`--disable-decode-cuda-graph --disable-prefill-cuda-graph` (before SGLang 1.0, `--disable-cuda-graph`)"
 #define WITHOUT_GRAPHS(flags) "Rerun with `--disable-custom-all-reduce`, and then with " flags ". If only the second helps, try a newer NCCL, or `NCCL_NVLS_ENABLE=0`."
 
 const char chatter[] =

@@ -19,6 +19,15 @@ def free_port():
         return server.getsockname()[1]
 
 
+def ask_ras(port, form):
+    with socket.create_connection(("127.0.0.1", port), timeout=15) as connection:
+        replies = connection.makefile("rb")
+        connection.sendall(f"SET FORMAT {form}\n".encode())
+        replies.readline()
+        connection.sendall(b"STATUS\n")
+        return replies.read()
+
+
 class UnwatchedJob:
     """Its folder gets job.log, fr/, ras/, ras-text/, live.tar.gz and torchfrtrace.txt."""
 
@@ -77,13 +86,7 @@ class UnwatchedJob:
     def ask_ras(self, name, form):
         """Saves nothing where RAS is not running."""
         with contextlib.suppress(OSError):
-            with socket.create_connection(("127.0.0.1", self.ras_port), timeout=15) as connection:
-                replies = connection.makefile("rb")
-                connection.sendall(f"SET FORMAT {form}\n".encode())
-                replies.readline()
-                connection.sendall(b"STATUS\n")
-                answer = replies.read()
-            if answer:
+            if answer := ask_ras(self.ras_port, form):
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 (self.folder / name).write_bytes(answer)
 

@@ -3,6 +3,7 @@
 #include "graph/build.h"
 #include "graph/servers.h"
 #include "graph/startup.h"
+#include "model/own_code.h"
 
 static bool only_listens(const struct pending_op *pending, const struct member *sender)
 {
@@ -55,20 +56,29 @@ static void find_idle_sender(const struct graph *graph, struct roots *roots)
     *(left_a_step_midway(member, &roots->pending->args) ? &roots->mid_step : &roots->idle) = sender;
 }
 
+static bool is_listening_call(const char *function)
+{
+    static const char *const prefixes[] = {"broadcast", "recv",      "MPI_Bcast",
+                                           "MPI_Recv",  "MPI_Probe", "MPI_Mprobe"};
+    for (size_t i = 0; function && i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(function, prefixes[i]))
+            return true;
+    return false;
+}
+
 /* The same for waits that only stacks show: the waiters are all in a receive or a broadcast. */
 static bool stacks_show_idle_sender(const struct graph *graph, const struct node *wait)
 {
     EACH (struct rank, rank, wait->waiters) {
         const struct endpoint *own = open_peer_wait(rank->process);
-        const char *function = own ? own->wait.function : NULL;
-        if (!function ||
-            !(g_str_has_prefix(function, "broadcast") || g_str_has_prefix(function, "recv")))
+        if (!own || !is_listening_call(own->wait.function))
             return false;
     }
     EACH (struct node, node, wait->awaits) {
         const struct thread *thread =
             node->kind == NODE_HOST ? awaits_input(node->process, graph->as_of) : NULL;
-        if (!thread || has_frame_in(thread->stack, "/pdb.py") ||
+        /* MPICH's MPI_Finalize reads from a socket, as an idle server does. */
+        if (!thread || has_frame_in(thread->stack, "/pdb.py") || is_inside_mpi(thread->stack) ||
             awaits_next_step(node->process, graph->as_of))
             return false;
     }

@@ -162,3 +162,17 @@ struct nw_words name_frame(const struct frame *frame)
     return place->file ? words("%s (%s:%u)", function.text, base_name(place->file), place->line)
                        : words("%s (%s)", function.text, module);
 }
+
+bool is_mpi_library(const char *path)
+{
+    const char *name = base_name(path);
+    return g_str_has_prefix(name, "libmpi.so") || g_str_has_prefix(name, "libmpich.so");
+}
+
+bool is_inside_mpi(const struct stack *stack)
+{
+    for (const struct frame *frame = stack->native; frame; frame = frame->caller)
+        if (frame->module && is_mpi_library(frame->module->path))
+            return true;
+    return false;
+}

@@ -23,6 +23,9 @@ const struct frame *own_native_frame(const struct stack *stack);
 /* Whether the interpreter is waiting for the script's other threads, or freeing its objects. */
 bool has_script_ended(const struct stack *stack);
 
+bool is_mpi_library(const char *path);
+bool is_inside_mpi(const struct stack *stack);
+
 /* "save (train.py:212)", "wait (ext.so)" or "ext.so+0x11a4" */
 struct nw_words name_frame(const struct frame *frame);
 

@@ -66,6 +66,7 @@ enum stack_wait_kind {
     NOT_WAITING,
     IN_RENDEZVOUS, /* making a group, or at a store */
     IN_COLLECTIVE, /* or a send or a receive */
+    IN_MPI,        /* the same in MPI, whose progress does not always show */
     IN_GPU_SYNC,   /* perhaps behind a collective, and perhaps only behind a long kernel */
     IN_UNKNOWN,    /* it only behaves as a waiter does */
 };

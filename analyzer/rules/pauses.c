@@ -33,6 +33,22 @@ static uint64_t asleep_ns(const struct process *process)
     return text ? g_ascii_strtoull(text, NULL, 10) : 0;
 }
 
+/* Waiters in MPI may be getting through calls unseen, so only the absent ranks' sleep counts. */
+static void doubt_unless_all_sleep(struct finding *finding)
+{
+    uint64_t shortest = UINT64_MAX;
+    EACH_ENTRY (const struct culprit, culprit, finding->culprits)
+        shortest = MIN(shortest, culprit->process ? asleep_ns(culprit->process) : 0);
+    if (shortest >= LONGEST_STEP) {
+        say(finding->evidence, "%s %s not woken for %s", name_culprits(finding->culprits).text,
+            plural(finding->culprits->len, "has", "have"), nw_duration(shortest).text);
+        return;
+    }
+    doubt(finding, POSSIBLE);
+    say(finding->fix, "A pause in a healthy job looks the same. To tell, inspect it again in a "
+                      "minute, or run it with `ncclwatch run -- COMMAND`.");
+}
+
 void doubt_short_absence(struct finding *finding, const struct job *job)
 {
     if ((finding->cause != CAUSE_RANK_ABSENT && finding->cause != CAUSE_MISSING_AT_INIT) ||
@@ -43,6 +59,10 @@ void doubt_short_absence(struct finding *finding, const struct job *job)
         return;
     EACH (struct rank, rank, job->ranks) {
         const struct endpoint *waiter = open_peer_wait(rank->process);
+        if (waiter && waiter->wait.seen_in == IN_MPI && !gave_up_waiting(rank->process)) {
+            doubt_unless_all_sleep(finding);
+            return;
+        }
         if (gave_up_waiting(rank->process) || (waiter && waiter->wait.waited_ns >= LONGEST_STEP))
             return;
         if (waiter && asleep_ns(rank->process) > asleep_ns(sleeper))

@@ -211,8 +211,12 @@ static void describe_unseen(struct finding *finding, const struct node *node, co
 
 static bool is_between_two(const char *function)
 {
-    return g_str_has_prefix(function, "send") || g_str_has_prefix(function, "recv") ||
-           strstr(function, "isend");
+    static const char *const parts[] = {"send", "recv", "mpi_wait", "mpi_test", "probe"};
+    g_autofree char *lower = g_ascii_strdown(function, -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        if (strstr(lower, parts[i]))
+            return true;
+    return false;
 }
 
 /* The job's source may show how `side` came to be elsewhere than `other`. */
@@ -263,7 +267,9 @@ static bool describe_difference(struct finding *finding, const struct graph *gra
         summarize(finding, "every rank waits for another, and no data moves");
         say(finding->fix,
             "Check that each send meets its receive, in the same order on both ranks. "
-            "Ranks that send to each other need isend, or batch_isend_irecv.");
+            "Ranks that send to each other need %s.",
+            node->wait->seen_in == IN_MPI ? "MPI_Isend, or MPI_Sendrecv"
+                                          : "isend, or batch_isend_irecv");
         return true;
     }
     bool calls_differ = by_call->len > 1 && all_are_named;
@@ -356,6 +362,8 @@ static void describe_no_absence(struct finding *finding, const struct node *node
         describe_unseen(finding, node, job);
     else if (!describe_difference(finding, graph, node))
         describe_all_waiting(finding, node);
+    if (node->wait->seen_in == IN_MPI) /* they may be getting through these calls unseen */
+        doubt(finding, POSSIBLE);
 }
 
 void rule_stack_wait(const struct graph *graph, GPtrArray *candidates)

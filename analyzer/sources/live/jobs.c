@@ -38,7 +38,7 @@ static bool takes_part(const struct candidate_process *process)
 {
     EACH_RECORD (thread, process->record, "threads") {
         struct stack_wait wait = find_stack_wait(stack_from_record(thread));
-        if (wait.kind == IN_RENDEZVOUS || wait.kind == IN_COLLECTIVE)
+        if (wait.kind == IN_RENDEZVOUS || wait.kind == IN_COLLECTIVE || wait.kind == IN_MPI)
             return true;
     }
     /* A forked child, such as a data loader's worker, has its parent's Python objects. */

@@ -25,14 +25,19 @@ static struct {
     } * blocks;
 } inspected;
 
+bool read_uncached(void *to, uintptr_t from, size_t size)
+{
+    struct iovec here = {to, size};
+    struct iovec there = {(void *)from, size};
+    return process_vm_readv((pid_t)inspected.pid, &here, 1, &there, 1, 0) == (ssize_t)size;
+}
+
 static bool fetch(void *to, uintptr_t from, size_t size)
 {
     const struct mapping *mapping = mapping_at(from);
     if (mapping && g_str_has_prefix(mapping->path, "/dev/")) /* a GPU's driver acts on a read */
         return false;
-    struct iovec here = {to, size};
-    struct iovec there = {(void *)from, size};
-    return process_vm_readv((pid_t)inspected.pid, &here, 1, &there, 1, 0) == (ssize_t)size;
+    return read_uncached(to, from, size);
 }
 
 void refresh_memory(void)
@@ -84,6 +89,11 @@ const struct mapping *mapping_at(uintptr_t address)
     const GArray *all = inspected.mappings;
     return all->len ? bsearch(&address, all->data, all->len, sizeof(struct mapping), holds_address)
                     : NULL;
+}
+
+const GArray *all_mappings(void)
+{
+    return inspected.mappings;
 }
 
 const struct mapping *mapping_named(const char *path)

@@ -26,6 +26,11 @@ void reread_mappings(void);
 /* Cut to fit, and empty if it can't be read. */
 void read_c_string(uintptr_t address, char *text, size_t size);
 
+/* Unlike nw_read_memory(), it also reads under /dev. The caller must know that to be harmless. */
+bool read_uncached(void *to, uintptr_t from, size_t size);
+
+const GArray *all_mappings(void);
+
 /* NULL if there is none. */
 const struct mapping *mapping_at(uintptr_t address);
 const struct mapping *mapping_named(const char *path);

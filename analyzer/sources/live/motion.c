@@ -1,6 +1,7 @@
 #include "sources/live/motion.h"
 
 #include "sources/live/memory.h"
+#include "sources/live/mpi.h"
 #include "sources/live/python.h"
 #include "sources/live/unwind.h"
 #include "sources/stacks/waits.h"
@@ -34,6 +35,10 @@ struct motion {
     /* For a program that has no Python: from where its main thread had called CUDA or NCCL. */
     uintptr_t first_call_site;
     bool call_site_changed;
+    /* The same for MPI. */
+    bool follows_mpi;
+    uintptr_t first_mpi_site;
+    bool mpi_site_changed;
 };
 
 static void add_follower(struct motion *motion, const struct task_counters *task)
@@ -56,12 +61,22 @@ static uintptr_t gpu_call_site(void)
     return frames->len > 1 ? g_array_index(frames, struct native_frame, 1).pc : 0;
 }
 
+static void follow_mpi_site(struct motion *motion)
+{
+    const struct mapping *stack = mapping_named("[stack]");
+    uintptr_t site = last_mpi_call_site(stack ? stack->end : 0);
+    if (!motion->first_mpi_site)
+        motion->first_mpi_site = site;
+    motion->mpi_site_changed = site && site != motion->first_mpi_site;
+}
+
 struct motion *start_following(uint32_t pid, const struct counters *counters)
 {
     struct motion *motion =
         NEW(struct motion, pid, new_array(struct follower), g_hash_table_new(NULL, NULL),
             g_hash_table_new_full(NULL, NULL, NULL, g_free),
-            .first_call_site = nw_python_version() ? 0 : gpu_call_site());
+            .first_call_site = nw_python_version() ? 0 : gpu_call_site(),
+            .follows_mpi = !nw_python_version() && has_mpi());
     g_autoptr(GArray) tids = list_proc_numbers("%u/task", pid);
     add_follower(motion, counters_of(counters, pid));
     EACH_ENTRY (uint32_t, tid, tids)
@@ -152,6 +167,8 @@ static void walk_all(struct motion *motion, GPtrArray *main_samples)
     refresh_memory();
     if (!nw_python_version() && !motion->call_site_changed)
         motion->call_site_changed = gpu_call_site() != motion->first_call_site;
+    if (motion->follows_mpi && !motion->mpi_site_changed)
+        follow_mpi_site(motion);
     EACH_ENTRY (struct follower, follower, motion->followers) {
         if (!nw_walk_python(follower->own_tid, &stack)) {
             follower->moved = true;
@@ -215,6 +232,7 @@ void note_sleepers(struct motion *motion, const struct counters *before,
 void describe_motion(const struct motion *motion, uint32_t tid, json_object *record)
 {
     set_number(record, "communicated", tid == motion->pid && motion->call_site_changed);
+    set_number(record, "mpi_site_changed", tid == motion->pid && motion->mpi_site_changed);
     EACH_ENTRY (const struct follower, follower, motion->followers) {
         if (follower->tid != tid)
             continue;

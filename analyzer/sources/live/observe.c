@@ -5,6 +5,7 @@
 #include "sources/live/environment.h"
 #include "sources/live/memory.h"
 #include "sources/live/motion.h"
+#include "sources/live/mpi.h"
 #include "sources/live/python.h"
 #include "sources/live/sockets.h"
 #include "sources/live/threads.h"
@@ -78,6 +79,7 @@ static void describe_threads(struct live_thread thread, const struct motion *mot
         describe_motion(motion, *tid, item);
         set_number(item, "wakeups", gain(now->switches, then->switches));
         set_number(item, "cpu_ns", gain(now->stat.cpu_ns, then->stat.cpu_ns));
+        set_number(item, "read", gain(now->bytes[0], then->bytes[0]));
         set_number(item, "written", gain(now->bytes[1], then->bytes[1]));
         if (!field(item, "wakeups") && (*tid == thread.pid || field(item, "python")))
             set_number(item, "asleep_ns", time_asleep(thread.pid, *tid));
@@ -119,6 +121,8 @@ void observe_process(uint32_t pid, uint64_t interval_ns, json_object *record)
     describe_settings(alive, !error, record);
 
     g_autoptr(GArray) first_sockets = list_sockets(alive);
+    bool uses_mpi = !error && has_mpi();
+    uint64_t first_messages = uses_mpi ? digest_mpi_segments(alive) : 0;
     g_autoptr(GPtrArray) looks = g_ptr_array_new_with_free_func(counters_free);
     struct counters *first = read_counters(pid);
     struct counters *last = first;
@@ -138,6 +142,7 @@ void observe_process(uint32_t pid, uint64_t interval_ns, json_object *record)
     }
 
     g_autoptr(GArray) sockets = list_sockets(alive);
+    set_number(record, "mpi_moved_data", uses_mpi && digest_mpi_segments(alive) != first_messages);
     reread_mappings();
     refresh_memory();
     nw_python_find_threads();

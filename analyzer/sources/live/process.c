@@ -152,6 +152,14 @@ static bool is_busy(const json_object *thread, uint64_t interval_ns)
     return number_field(thread, "cpu_ns") > interval_ns / 100 * BUSY_PERCENT;
 }
 
+/* Open MPI's sockets count in what a thread has read and written. UCX's do not, and nor does RDMA.
+ */
+static bool mpi_moved_data(const json_object *thread, const json_object *record)
+{
+    return number_field(record, "mpi_moved_data") || number_field(thread, "read") ||
+           number_field(thread, "written");
+}
+
 /* Whether it was in this one call for the whole interval, and not in many like it. */
 static bool stayed_in(struct stack_wait wait, const json_object *thread, const json_object *record)
 {
@@ -160,6 +168,10 @@ static bool stayed_in(struct stack_wait wait, const json_object *thread, const j
         return true;
     if (wait.kind == IN_COLLECTIVE && wait.library == NW_FROM_GLOO)
         return !number_field(thread, "wakeups") && !gloo_moved_data(record);
+    if (wait.kind == IN_MPI)
+        return !mpi_moved_data(thread, record) &&
+               (has_python ? number_field(thread, "still")
+                           : !number_field(thread, "mpi_site_changed"));
     return has_python ? number_field(thread, "still")
                       : !number_field(thread, "wakeups") && !number_field(thread, "communicated");
 }
@@ -219,7 +231,9 @@ static void read_threads(struct process *process, const json_object *record)
                (uint32_t)number_field(thread, "tid"),
                .holder = (uint32_t)number_field(thread, "holder"));
         g_array_append_val(waits, wait);
-        communicated |= number_field(thread, "communicated");
+        /* A library's own thread may keep MPI busy in a job that hangs, so that does not count. */
+        communicated |= number_field(thread, "communicated") ||
+                        (wait.kind == IN_MPI && mpi_moved_data(thread, record));
         if (is_main(thread) && is_busy(thread, watched_ns(process)))
             process->busy_ns = process->heartbeat_ns;
     }

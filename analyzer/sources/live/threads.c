@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "model/symbols.h"
+#include "sources/live/mpi.h"
 #include "sources/live/proc.h"
 #include "sources/live/python.h"
 #include "sources/live/sockets.h"
@@ -146,6 +147,14 @@ static uintptr_t stack_top(const struct live_thread *thread)
     return thread->tid == thread->pid && first ? first->end : nw_python_pthread_of(thread->own_tid);
 }
 
+/* mpi4py gives up the GIL for a call that can wait. */
+static GArray *unwind_running(const struct live_thread *thread, bool holds_gil)
+{
+    g_autoptr(GArray) in_mpi = has_mpi() && !holds_gil ? unwind_from_mpi(stack_top(thread)) : NULL;
+    return in_mpi && in_mpi->len ? g_steal_pointer(&in_mpi)
+                                 : unwind_from_gpu_library(stack_top(thread), !holds_gil);
+}
+
 /* A parked thread may wake at any moment, so its frames count only if it is still there after. */
 static bool take_stacks(const struct live_thread *thread, const GArray *sockets, bool is_last_try,
                         json_object *record)
@@ -157,7 +166,7 @@ static bool take_stacks(const struct live_thread *thread, const GArray *sockets,
     bool is_parked = read_parking(thread, &before) && !is_last_try;
     bool holds_gil = thread->own_tid == nw_python_gil_holder();
     g_autoptr(GArray) native =
-        is_parked ? unwind_parked(&before) : unwind_from_gpu_library(stack_top(thread), !holds_gil);
+        is_parked ? unwind_parked(&before) : unwind_running(thread, holds_gil);
     bool is_whole = nw_walk_python(thread->own_tid, &python);
     if (is_parked &&
         !(read_parking(thread, &after) && after.sp == before.sp && after.pc == before.pc))

@@ -2,12 +2,17 @@
 
 #include <stdlib.h>
 
+#include "model/own_code.h"
+#include "ncclwatch/digest.h"
 #include "sources/stacks/waits.h"
 
 #define MOST_FRAMES 256
 #define FRAME_SEARCH_BYTES (16 << 10)
 #define STACK_SEARCH_BYTES (256 << 10)
 #define SAVED_FP_SEARCH_BYTES 1024
+#define SPIN_BYTES 2048
+#define SPIN_LOOKS 1000
+#define SPIN_LOOK_EVERY_US 1000
 #define WORD sizeof(uintptr_t)
 
 /* DWARF's numbers */
@@ -182,17 +187,90 @@ static bool continues_with_a_saved_fp(uintptr_t slot, uintptr_t top, size_t rang
     return false;
 }
 
+/* Returns the first slot below `above` that holds a return address in such a library, or 0. */
+static uintptr_t search_stack(uintptr_t top, uintptr_t above, bool (*is_wanted)(const char *path),
+                              size_t fp_range, GArray *frames)
+{
+    const struct mapping *stack = mapping_at(top - WORD);
+    size_t size = stack ? MIN(top - stack->start, STACK_SEARCH_BYTES) : 0;
+    for (size_t depth = top - above + WORD; depth < size; depth += WORD) {
+        uintptr_t slot = top - depth;
+        const struct mapping *code = mapping_at(nw_word_at(slot));
+        if (code && is_wanted(code->path) && continues_with_a_saved_fp(slot, top, fp_range, frames))
+            return slot;
+    }
+    return 0;
+}
+
 GArray *unwind_from_gpu_library(uintptr_t top, bool is_likely)
 {
     GArray *frames = new_array(struct native_frame);
-    const struct mapping *stack = mapping_at(top - WORD);
-    size_t size = stack ? MIN(top - stack->start, STACK_SEARCH_BYTES) : 0;
-    for (size_t depth = WORD; depth < size; depth += WORD) {
-        uintptr_t slot = top - depth;
-        const struct mapping *code = mapping_at(nw_word_at(slot));
-        if (code && is_gpu_library(code->path) &&
-            continues_with_a_saved_fp(slot, top, is_likely ? SAVED_FP_SEARCH_BYTES : WORD, frames))
-            break;
+    search_stack(top, top, is_gpu_library, is_likely ? SAVED_FP_SEARCH_BYTES : WORD, frames);
+    return frames;
+}
+
+uintptr_t last_mpi_call_site(uintptr_t top)
+{
+    g_autoptr(GArray) frames = new_array(struct native_frame);
+    search_stack(top, top, is_mpi_library, SAVED_FP_SEARCH_BYTES, frames);
+    return frames->len > 1 ? g_array_index(frames, struct native_frame, 1).pc : 0;
+}
+
+/* An earlier call from the same function may have left its frames in unused parts of the open
+ * call's, so the chain that begins deepest counts. Returns the slot at which it begins. */
+static uintptr_t find_deepest_chain(uintptr_t top, uintptr_t slot, GArray *frames)
+{
+    g_autoptr(GArray) other = new_array(struct native_frame);
+    for (uintptr_t next; (next = search_stack(top, slot, is_mpi_library, WORD, other));) {
+        g_array_append_vals(g_array_set_size(frames, 0), other->data, other->len);
+        g_array_set_size(other, 0);
+        slot = next;
     }
+    return slot;
+}
+
+/* The frames within it come and go as the thread spins. */
+static void begin_at_mpi_call(GArray *frames)
+{
+    guint outermost = 0;
+    for (guint i = 0; i < frames->len; i++) {
+        const struct mapping *code = mapping_at(g_array_index(frames, struct native_frame, i).pc);
+        outermost = code && is_mpi_library(code->path) ? i : outermost;
+    }
+    g_array_remove_range(frames, 0, outermost);
+    g_array_index(frames, struct native_frame, 0).inferred = true;
+}
+
+static uint64_t digest_words(uintptr_t start, uintptr_t end)
+{
+    uint64_t digest = 0;
+    for (uintptr_t slot = start; slot < end; slot += WORD)
+        digest = nw_mix(digest, nw_word_at(slot));
+    return digest;
+}
+
+/* On a crowded host, it can take long until the thread runs at all. */
+static bool stack_changes(uintptr_t start, uintptr_t end)
+{
+    uint64_t first = digest_words(start, end);
+    for (int look = 0; look < SPIN_LOOKS; look++) {
+        g_usleep(SPIN_LOOK_EVERY_US);
+        refresh_memory();
+        if (digest_words(start, end) != first)
+            return true;
+    }
+    return false;
+}
+
+/* A call that has returned leaves its frames behind, and other code may never overwrite them. Only
+ * a thread that is still in there goes on writing among them, or just below. */
+GArray *unwind_from_mpi(uintptr_t top)
+{
+    GArray *frames = new_array(struct native_frame);
+    uintptr_t outermost = search_stack(top, top, is_mpi_library, SAVED_FP_SEARCH_BYTES, frames);
+    if (!outermost ||
+        !stack_changes(find_deepest_chain(top, outermost, frames) - SPIN_BYTES, outermost))
+        return g_array_set_size(frames, 0);
+    begin_at_mpi_call(frames);
     return frames;
 }

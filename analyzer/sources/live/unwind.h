@@ -19,4 +19,10 @@ GArray *unwind_parked(const struct nw_parking *parking);
  */
 GArray *unwind_from_gpu_library(uintptr_t top, bool is_likely);
 
+/* The same for a thread that spins in MPI. It can take a second. */
+GArray *unwind_from_mpi(uintptr_t top);
+
+/* From where the thread called MPI, though that call may have returned; or 0. */
+uintptr_t last_mpi_call_site(uintptr_t top);
+
 #endif

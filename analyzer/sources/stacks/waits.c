@@ -88,6 +88,21 @@ bool is_gpu_library(const char *path)
            g_str_has_prefix(name, "libnccl.so");
 }
 
+/* A rank that is still starting, or has finished, is absent from its peers' calls. Open MPI's
+ * MPI_Finalize leaves only the frame of ompi_mpi_finalize. */
+static struct stack_wait wait_in_mpi(const char *function)
+{
+    static const char *const no_waits[] = {"mpi_init", "mpi_finalize", "mpi_abort", "mpi_wtime"};
+    g_autofree char *lower = g_ascii_strdown(function ? function : "", -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(no_waits); i++)
+        if (strstr(lower, no_waits[i]))
+            return (struct stack_wait){NOT_WAITING};
+    const char *name = function ? function + (function[0] == 'P') : "";
+    if (!g_str_has_prefix(name, "MPI_"))
+        return (struct stack_wait){IN_MPI, .name = "an MPI call"};
+    return (struct stack_wait){IN_MPI, .name = name, .function = intern_text(name)};
+}
+
 /* The outermost such call names the wait: all_gather_object, and not the all_gather within it. */
 static struct stack_wait wait_in_python(const struct stack *stack)
 {
@@ -133,6 +148,10 @@ static struct stack_wait wait_in_native_code(const struct stack *stack)
     for (const struct frame *frame = stack->native; frame; frame = frame->caller) {
         if (frame->function && g_str_has_prefix(frame->function, "_PyEval_EvalFrame"))
             break;
+        if (frame->module && is_mpi_library(frame->module->path)) {
+            found = wait_in_mpi(frame->function);
+            continue;
+        }
         struct stack_wait own = wait_in_frame(frame);
         bool is_on_gpu = found.library == NW_FROM_NCCL;
         found =
@@ -283,29 +302,36 @@ static void add_waits_for_no_build(const struct attempt *attempt)
 }
 
 /* A wait is a stall beside a rank that is elsewhere. With none elsewhere, it is one only if no rank
- * makes progress, and the GPUs can't be at work: no stack shows whether they are. */
+ * makes progress, and neither the GPUs nor MPI can be at work: no stack shows whether they are. */
 void weigh_stack_waits(const struct attempt *attempt)
 {
     add_waits_for_no_build(attempt);
     bool one_is_elsewhere = false;
     bool one_passes = false;
+    bool one_stays[2] = {false}; /* outside MPI, and in it */
     g_autoptr(GHashTable) functions = g_hash_table_new(NULL, NULL);
     EACH (struct process, process, attempt->views) {
         const struct endpoint *waiter = waiter_of(process);
         if (waiter && waiter->wait.function)
             g_hash_table_add(functions, (void *)waiter->wait.function);
         one_passes |= waiter && is_passing(waiter);
+        if (waiter && !is_passing(waiter))
+            one_stays[waiter->wait.seen_in == IN_MPI] = true;
         one_is_elsewhere |= (process->is_rank || process->stated_rank >= 0) && !waiter &&
                             (knows(process, ASPECT_STACKS) || has_ended(process));
     }
+    one_is_elsewhere |=
+        one_stays[false] && one_stays[true]; /* as one that skipped NCCL's call is */
     EACH (struct process, process, attempt->views) {
         struct endpoint *waiter = waiter_of(process);
         if (!waiter || is_passing(waiter))
             continue;
         struct wait *wait = &waiter->wait;
         bool shows_nothing = !wait->waited_ns && g_hash_table_size(functions) < 2; /* in one look */
+        bool hides_progress = waiter->caller == NW_FROM_NCCL ||
+                              (wait->seen_in == IN_MPI && g_hash_table_size(functions) < 2);
         bool may_be_work = shows_nothing || wait->seen_in == IN_UNKNOWN ||
-                           (waiter->caller == NW_FROM_NCCL && wait->waited_ns < LONGEST_STEP);
+                           (hides_progress && wait->waited_ns < LONGEST_STEP);
         wait->expired_ns = one_is_elsewhere || !(one_passes || may_be_work) ? wait->counted_ns : 0;
     }
 }

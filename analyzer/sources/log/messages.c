@@ -60,7 +60,7 @@ const char chatter[] =
     "\"GET /(health|metrics|ping|v1/models)|generation throughput: 0\\.0 ";
 
 const struct message bare_exception = {
-    "(^|[:\\])|] )(?<name>(\\w+\\.)+_?[A-Z][a-z]\\w*|([A-Z][a-z]+){2,}|EOFError|socket\\.\\w+)(\\s*$|: " REST ")",
+    "(?<name>(\\w+\\.)+_?[A-Z][a-z]\\w*|([A-Z][a-z]+){2,}|EOFError|socket\\.\\w+)(\\s*$|: " REST ")",
     .role = ROLE_EXCEPTION};
 
 const struct message messages[] = {

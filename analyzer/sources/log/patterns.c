@@ -9,6 +9,7 @@ struct pattern {
     pcre2_code *code;
     pcre2_match_data *match;
     uint8_t *field_of_group;
+    bool is_compiled; /* to machine code; else matching is only slower */
 };
 
 static enum field field_named(const char *name)
@@ -43,9 +44,9 @@ struct pattern *pattern_new(const char *source, bool anchored)
         pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, options, &error, &offset, NULL);
     if (!code)
         g_error("error %d at offset %zu of the log pattern %s", error, offset, source);
-    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where that fails, matching is only slower */
     struct pattern *pattern =
-        NEW(struct pattern, code, .match = pcre2_match_data_create_from_pattern(code, NULL));
+        NEW(struct pattern, code, .match = pcre2_match_data_create_from_pattern(code, NULL),
+ .is_compiled = pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0);
     find_fields(pattern);
     return pattern;
 }
@@ -53,7 +54,7 @@ struct pattern *pattern_new(const char *source, bool anchored)
 struct slice pattern_match(const struct pattern *pattern, struct slice text, const char *from,
                            struct fields *fields)
 {
-    int groups = pcre2_match(pattern->code, (PCRE2_SPTR)text.start, slice_length(text),
+    int groups = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(pattern->code, (PCRE2_SPTR)text.start, slice_length(text),
                              (size_t)(from - text.start), 0, pattern->match, NULL);
     if (groups <= 0)
         return (struct slice){0};
@@ -67,7 +68,8 @@ struct slice pattern_match(const struct pattern *pattern, struct slice text, con
 
 unsigned pattern_mark(const struct pattern *pattern)
 {
-    return (unsigned)g_ascii_strtoull((const char *)pcre2_get_mark(pattern->match), NULL, 10);
+    const char *mark = (const char *)pcre2_get_mark(pattern->match);
+    return (unsigned)slice_number((struct slice){mark, mark + strlen(mark)}, 0);
 }
 
 char *leading_literal(const char *source)

@@ -6,6 +6,7 @@
 #define STRIDE (SHORTEST_KEY - GRAM + 1)
 #define HASH_BITS 15
 #define LONGEST_LEAD 200
+#define END_OF_PREFIX "[:\\])|] "
 
 struct row {
     char *key;
@@ -105,12 +106,17 @@ bool match_message(struct slice line, const char *key, struct match *match)
 
 bool match_bare_exception(struct slice line, struct match *match)
 {
-    static struct pattern *pattern;
-    if (!pattern)
-        pattern = pattern_new(bare_exception.pattern, false);
+    /* One pattern for both places would be tried at every byte. */
+    static struct pattern *at_start, *after_prefix;
+    if (!at_start) {
+        g_autofree char *source = g_strconcat(END_OF_PREFIX, bare_exception.pattern, NULL);
+        at_start = pattern_new(bare_exception.pattern, true);
+        after_prefix = pattern_new(source, false);
+    }
     line.end = line.start + MIN(slice_length(line), LONGEST_MESSAGE);
     *match = (struct match){.message = &bare_exception};
-    if (!pattern_match(pattern, line, line.start, &match->fields).start)
+    if (!pattern_match(at_start, line, line.start, &match->fields).start &&
+        !pattern_match(after_prefix, line, line.start, &match->fields).start)
         return false;
     match->whole = match->fields.of[FIELD_NAME];
     match->key = match->whole.end;

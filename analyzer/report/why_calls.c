@@ -393,7 +393,10 @@ bool explain_parting(struct finding *finding)
     /* A rank that failed has a reason of its own, which its log gives. */
     bool has_failed = finding->cause == CAUSE_RANK_EXITED && !exited_cleanly(odd->process) &&
                       !exited_cleanly(usual->process);
-    if (has_failed)
+    /* A server's code is the same on each rank, so only an exception makes a worker skip calls. */
+    bool has_left_a_step = finding->cause == CAUSE_CALL_MISMATCH &&
+                           parting->kind == PARTED_SKIPPING && is_server(odd->process->job);
+    if (has_failed || has_left_a_step)
         return false;
     if (!parting->kind) {
         describe_branch(finding, parting);

@@ -70,6 +70,30 @@ static struct scripted_job saving(const char *guard, const char *condition)
     return job;
 }
 
+/* Rank 1 has gone on to the next step's first call, while the others are in mid-step. */
+static struct scripted_job out_of_step(const char *platform)
+{
+    struct scripted_job job = scripted_job(3, GROUP_GLOO, "while True:\n  embed()\n  layer()\n");
+    for (int step = 0; step < 4; step++) {
+        all_complete(&job, 1, small, "<module>:2");
+        all_complete(&job, 1, all_reduce, "<module>:3");
+    }
+    all_complete(&job, 1, small, "<module>:2");
+    hang_at(&job, 0, all_reduce, "<module>:3");
+    hang_at(&job, 1, small, "<module>:2");
+    hang_at(&job, 2, all_reduce, "<module>:3");
+    add_fact(job.job.ranks[0], "platforms", platform);
+    return job;
+}
+
+TEST(a_servers_worker_that_skips_calls_has_met_an_exception)
+{
+    struct scripted_job job = out_of_step("slurm");
+    assert_tells(&job, "call-mismatch: rank 1 [likely] skipped-call", "!after an exception");
+    job = out_of_step("vllm");
+    assert_tells(&job, "call-mismatch: rank 1 [likely]", "after an exception", "!bad batch");
+}
+
 TEST(an_early_return_of_the_others_makes_an_extra_call)
 {
     struct scripted_job job = saving("if rank != 0: return", "with timer:");
@@ -215,6 +239,7 @@ RUN_TESTS(cmocka_unit_test(a_jump_in_a_loop_over_data_may_not_be_the_reason),
           cmocka_unit_test(a_jump_is_the_reason_where_no_rank_has_less_data),
           cmocka_unit_test(a_jump_that_depends_on_the_rank_is_the_reason),
           cmocka_unit_test(a_continue_after_the_calls_of_a_step_skips_none),
+          cmocka_unit_test(a_servers_worker_that_skips_calls_has_met_an_exception),
           cmocka_unit_test(an_early_return_of_the_others_makes_an_extra_call),
           cmocka_unit_test(only_the_barrier_is_to_leave_a_function_of_rank_0),
           cmocka_unit_test(a_call_from_a_helper_thread_is_not_past_the_loop),

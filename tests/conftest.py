@@ -1,5 +1,6 @@
 """A scenario is written once. With --gpu it runs on real NCCL, and else on the simulator."""
 
+import ctypes
 import os
 import re
 import signal
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from hosts import Cluster
-from runner import JOB, JOBS, NEW_NCCL, Job, real_nccl_folders
+from runner import JOB, JOBS, NEW_NCCL, Job, chosen_nccl, real_nccl_folders
 from watcher import Watcher
 
 SURROUNDINGS = (
@@ -22,6 +23,15 @@ NO_SECOND_TRY = re.compile(
     r"test_(differential|exits|fork_and_signals|gpu_hazards|harmless|healthy|loading|messages"
     r"|profiler|quick_jobs|sanitized_jobs)\.py|twin|without_the_shim|changes?_nothing"
 )
+# The steps of tests/jobs/job.c that the oldest NCCL can't take.
+LATER_CALLS = {
+    "split": "ncclCommSplit",
+    "init scalable": "ncclCommInitRankScalable",
+    "shrink": "ncclCommShrink",
+    "alltoall": "ncclAlltoAll",
+    "gather": "ncclGather",
+    "scatter": "ncclScatter",
+}
 
 
 def pytest_addoption(parser):
@@ -129,12 +139,21 @@ def watch(tmp_path):
         print(f"--- {watcher.folder.name}:\n{watcher.stdout}{watcher.stderr}")
 
 
+def skip_what_nccl_lacks(steps):
+    if chosen := chosen_nccl():
+        for step in steps:
+            for start, function in LATER_CALLS.items():
+                if step.startswith(start) and not hasattr(ctypes.CDLL(chosen), function):
+                    pytest.skip(f"this NCCL has no {function}")
+
+
 @pytest.fixture
 def steps(launch):
     """Runs tests/jobs/job.c. `script` is a list of steps, or a function from a rank to one."""
 
     def start(script, size=3, program=(JOB,), **options):
         scripts = [script(rank) if callable(script) else script for rank in range(size)]
+        skip_what_nccl_lacks(step for own in scripts for step in own)
         return launch([[*program, *own] for own in scripts], **options)
 
     return start

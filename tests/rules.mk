@@ -82,7 +82,7 @@ $(BUILD)/obj/tests/campaign/%.o: PART_FLAGS = $(SHIM_FLAGS)
 $(GENERATE): $(call objects,$(wildcard tests/campaign/*.c)) $(SHIM_ARCHIVE)
 	mkdir -p $(@D) && $(CC) $(CFLAGS) -o $@ $^ $(SHIM_LIBS)
 
-.PHONY: test-programs demo test test-frameworks test-newest test-full bench fuzz test-gpu lint format
+.PHONY: test-programs demo test test-frameworks test-newest test-full bench fuzz test-gpu test-gpu-versions lint format
 test-programs: all $(SIM_NVML) $(JOB) $(JOB).so $(JOB)-other.so $(JOB)-static $(PROBE) $(OTHER_PROFILER) $(HAZARDS) $(UNITS) $(GENERATE)
 
 # These call make again, since the flags depend on the packages that they have just installed.
@@ -121,6 +121,7 @@ test-full: test test-frameworks test-newest
 	@$(BUILD)/venv/bin/python tests/campaign/campaign.py 10000 1000000
 	@$(MAKE) --no-print-directory lint LINT_DEPTH=225000
 	@$(MAKE) --no-print-directory fuzz
+	@[ ! -e /dev/nvidiactl ] || $(MAKE) --no-print-directory test-gpu-versions
 
 COST := $(BUILD)/tests/cost
 $(BUILD)/obj/tests/bench/%.o: PART_FLAGS = $(TEST_FLAGS)
@@ -166,6 +167,22 @@ test-gpu:
 	@GPU_PYTHON=$(GPU_PYTHON) scripts/install-deps gpu
 	@$(REMAKE) all $(JOB) $(OTHER_PROFILER) $(EXAMPLES)
 	@$(GPU_PYTHON) -m pytest --gpu -q $(TESTS)
+
+# vLLM and SGLang each pin a PyTorch of their own, so SERVER_PYTHONS lists Pythons that have them.
+ON_GPU := -m pytest --gpu -q
+ON_ANY_NCCL := $(patsubst %,tests/scenarios/test_%.py,deadlines deaths faults healthy quick_jobs)
+ON_NEW_NCCL := $(patsubst %,tests/scenarios/test_%.py,gpu_hazards links profiler several_faults)
+test-gpu-versions: test-gpu
+	@scripts/install-deps newest
+	@scripts/install-deps old-gpu-nccl
+	@TEST_NCCL=$(BUILD)/old-gpu-nccl/nvidia/nccl/lib $(GPU_PYTHON) $(ON_GPU) $(ON_ANY_NCCL) \
+	    -k 'not first_collective' $(TESTS)
+	@TEST_NCCL=$(BUILD)/new-nccl/nvidia/nccl/lib $(GPU_PYTHON) $(ON_GPU) $(ON_ANY_NCCL) \
+	    $(ON_NEW_NCCL) $(TESTS)
+	@$(BUILD)/newest/venv/bin/python $(ON_GPU) -k 'not cupy and not jax' \
+	    $(patsubst %,tests/scenarios/test_%.py,differential frameworks inspect_nccl stacks) $(TESTS)
+	@for python in $(SERVER_PYTHONS); do \
+	    $$python $(ON_GPU) tests/scenarios/test_whole_*.py $(TESTS) || exit; done
 
 C_SOURCES = $(shell find analyzer examples introspect preload tests -name '*.c')
 CXX_SOURCES = $(shell find tests -name '*.cpp')

@@ -146,12 +146,16 @@ def real_nccl_folders():
     return [str(lib) for root in roots for lib in Path(root).glob("*/lib")]
 
 
-def real_library_path():
+def chosen_nccl():
     """TEST_NCCL is a folder with another NCCL. PyTorch's wheel keeps its own, by its RPATH."""
-    chosen = os.environ.get("TEST_NCCL")
-    if chosen and not Path(ROOT, chosen, "libnccl.so.2").exists():
-        raise FileNotFoundError(f"TEST_NCCL: there is no libnccl.so.2 in {chosen}")
-    folders = [chosen and str(ROOT / chosen), *real_nccl_folders()]
+    folder = os.environ.get("TEST_NCCL")
+    if folder and not Path(ROOT, folder, "libnccl.so.2").exists():
+        raise FileNotFoundError(f"TEST_NCCL: there is no libnccl.so.2 in {folder}")
+    return folder and str(Path(ROOT, folder, "libnccl.so.2"))
+
+
+def real_library_path():
+    folders = [os.path.dirname(chosen_nccl() or ""), *real_nccl_folders()]
     return ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
 
 

@@ -2,6 +2,11 @@
 
 import torch
 import torch.distributed as dist
+
+# Megatron-Core 0.16 looks this up as it is imported, and PyTorch 2.16 has none.
+if not hasattr(torch.jit, "script"):
+    torch.jit.script = torch.compile
+
 from megatron.core import parallel_state
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.models.gpt.gpt_model import GPTModel

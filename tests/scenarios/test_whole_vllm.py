@@ -4,6 +4,7 @@ It needs vLLM in this Python, and TEST_VLLM_MODEL: a folder with the configurati
 a Llama whose heads divide by three, such as HuggingFaceTB/SmolLM2-135M-Instruct.
 """
 
+import importlib.util
 import json
 import os
 import shutil
@@ -16,7 +17,11 @@ from hosts import CONTAINED
 from runner import JOBS
 
 MODEL = os.environ.get("TEST_VLLM_MODEL")
-pytestmark = [pytest.mark.gpu_only, pytest.mark.skipif(not MODEL, reason="no TEST_VLLM_MODEL")]
+pytestmark = [
+    pytest.mark.gpu_only,
+    pytest.mark.skipif(not MODEL, reason="no TEST_VLLM_MODEL"),
+    pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="no vLLM"),
+]
 
 NODES = 3
 GRAPHS = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1]}

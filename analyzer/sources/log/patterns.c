@@ -46,7 +46,7 @@ struct pattern *pattern_new(const char *source, bool anchored)
         g_error("error %d at offset %zu of the log pattern %s", error, offset, source);
     struct pattern *pattern =
         NEW(struct pattern, code, .match = pcre2_match_data_create_from_pattern(code, NULL),
- .is_compiled = pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0);
+            .is_compiled = pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0);
     find_fields(pattern);
     return pattern;
 }
@@ -54,8 +54,9 @@ struct pattern *pattern_new(const char *source, bool anchored)
 struct slice pattern_match(const struct pattern *pattern, struct slice text, const char *from,
                            struct fields *fields)
 {
-    int groups = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(pattern->code, (PCRE2_SPTR)text.start, slice_length(text),
-                             (size_t)(from - text.start), 0, pattern->match, NULL);
+    int groups = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
+        pattern->code, (PCRE2_SPTR)text.start, slice_length(text), (size_t)(from - text.start), 0,
+        pattern->match, NULL);
     if (groups <= 0)
         return (struct slice){0};
     const PCRE2_SIZE *offsets = pcre2_get_ovector_pointer(pattern->match);

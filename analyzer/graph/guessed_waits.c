@@ -33,6 +33,8 @@ static bool may_be_on_its_way(const struct process *process)
 void add_peer_wait(struct graph *graph)
 {
     const struct job *job = graph->job;
+    if (!has_waits(job, WAIT_AT_ENDPOINT))
+        return;
     const struct endpoint *failed = failed_peer_wait(job);
     const struct endpoint *wait = failed;
     EACH (struct rank, rank, job->ranks)

@@ -200,6 +200,8 @@ static bool may_be_a_spare_node(const struct endpoint *wait)
 
 const struct endpoint *failed_peer_wait(const struct job *job)
 {
+    if (!has_waits(job, WAIT_AT_ENDPOINT))
+        return NULL;
     EACH (struct process, process, job->processes) {
         const struct endpoint *wait = open_peer_wait(process);
         bool may_idle = wait && wait->wait.flags & NW_WAIT_NO_DEADLINE;

@@ -77,6 +77,8 @@ void align_clocks(struct job *job)
         }
     }
     g_queue_clear(&aligned);
+    if (!left)
+        return;
     EACH (struct process, other, job->processes) {
         if (!other->clock_aligned && share_a_clock(other, origin)) {
             other->shift = origin->shift;

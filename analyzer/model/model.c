@@ -193,8 +193,6 @@ static int64_t last_work_of(const struct process *process)
 static void finish_job(struct job *job)
 {
     const struct process *first = job->processes->pdata[0];
-    EACH (struct process, process, job->processes)
-        job->attempt = job->attempt ? job->attempt : process->attempt;
     g_snprintf(job->id, sizeof job->id, "%012" PRIx64,
                nw_mix(nw_mix(g_str_hash(first->boot_id), first->pid), first->opened_ns) >> 16);
     assign_ranks(job);
@@ -263,6 +261,8 @@ static void form_jobs(struct model *model)
     EACH (struct process, process, model->processes) {
         process->job = job_of(model, process);
         g_ptr_array_add(process->job->processes, process);
+        if (!process->job->attempt)
+            process->job->attempt = process->attempt;
     }
     EACH (struct group, group, model->groups)
         g_ptr_array_add(((struct member *)group->members->pdata[0])->process->job->groups, group);

@@ -4,6 +4,7 @@
 
 #define SHORT_PATH 40
 #define FEW_FACTS 8
+#define FACTS_CACHED 1024
 #define FEW_MEMBERS 4
 #define LONGEST_CITED_NAME 96
 #define HIDES_CALLS                                                                         \
@@ -33,6 +34,7 @@ static struct process_array {
 
 struct fact {
     const char *key, *value;
+    bool is_in_use; /* else its key was only asked for */
 };
 
 /* The latest fact of every key so far. Most keys that are asked for are in no process, and most
@@ -129,18 +131,25 @@ bool shared_arrays_are_empty(void)
 
 static struct fact *latest_fact(const char *key)
 {
+    /* A loop asks with the same pointer each time, and comparing a key costs less than hashing. */
+    static struct fact *by_address[FACTS_CACHED];
+    struct fact **cached = &by_address[(uintptr_t)key % FACTS_CACHED];
+    if (*cached && strcmp((*cached)->key, key) == 0)
+        return *cached;
     if (!latest_facts)
         latest_facts = g_hash_table_new(g_str_hash, g_str_equal);
-    return g_hash_table_lookup(latest_facts, key);
+    *cached = g_hash_table_lookup(latest_facts, key);
+    if (!*cached) {
+        *cached = NEW(struct fact, .key = intern_text(key));
+        g_hash_table_insert(latest_facts, (void *)(*cached)->key, *cached);
+    }
+    return *cached;
 }
 
 void add_fact(struct process *process, const char *key, const char *value)
 {
     struct fact *fact = latest_fact(key);
-    if (!fact) {
-        fact = NEW(struct fact, .key = intern_text(key));
-        g_hash_table_insert(latest_facts, (void *)fact->key, fact);
-    }
+    fact->is_in_use = true;
     if (g_strcmp0(fact->value, value) != 0)
         fact->value = intern_text(value);
     g_ptr_array_add(process->facts, (void *)fact->key);
@@ -238,7 +247,7 @@ struct nw_words cite_fact(const struct process *process, const char *key)
 const char *process_fact(const struct process *process, const char *key)
 {
     const struct fact *latest = latest_fact(key);
-    for (guint i = latest ? process->facts->len : 0; i >= 2; i -= 2)
+    for (guint i = latest->is_in_use ? process->facts->len : 0; i >= 2; i -= 2)
         if (process->facts->pdata[i - 2] == latest->key)
             return process->facts->pdata[i - 1];
     return NULL;
@@ -246,10 +255,12 @@ const char *process_fact(const struct process *process, const char *key)
 
 bool any_fact_key(bool (*is_wanted)(const char *key))
 {
-    g_autoptr(GList) keys = latest_facts ? g_hash_table_get_keys(latest_facts) : NULL;
-    for (const GList *key = keys; key; key = key->next)
-        if (is_wanted(key->data))
+    g_autoptr(GList) facts = latest_facts ? g_hash_table_get_values(latest_facts) : NULL;
+    for (const GList *item = facts; item; item = item->next) {
+        const struct fact *fact = item->data;
+        if (fact->is_in_use && is_wanted(fact->key))
             return true;
+    }
     return false;
 }
 

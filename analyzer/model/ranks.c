@@ -1,21 +1,25 @@
 /* Gives a job its ranks, and their job-wide numbers. */
+#include "common/pool.h"
 #include "model/attempt.h"
 #include "model/hosts.h"
 #include "model/launch.h"
 #include "model/prefetch.h"
 
+static struct pool rank_pool = {.item_size = sizeof(struct rank)};
+
 static void rank_free(void *data)
 {
     struct rank *rank = data;
     g_ptr_array_unref(rank->members);
-    g_free(rank);
+    pool_free(&rank_pool, rank);
 }
 
 /* Takes `members`. */
 static struct rank *add_rank(struct process *process, int device, GPtrArray *members)
 {
     GPtrArray *all = process->job->ranks;
-    struct rank *rank = NEW(struct rank, process, device, UNKNOWN_RANK, all->len, members);
+    struct rank *rank =
+        pool_copy(&rank_pool, &MAKE(struct rank, process, device, UNKNOWN_RANK, all->len, members));
     g_ptr_array_add(all, rank);
     g_ptr_array_add(process->ranks, rank);
     return rank;

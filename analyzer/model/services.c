@@ -1,6 +1,7 @@
 /* Processes that serve a job and have no rank: launchers, API servers, engines. One may outlive a
  * job and serve the next, so they are listed with a job and not linked into it. */
 #include "model/hosts.h"
+#include "model/prefetch.h"
 
 static void add(struct job *job, struct process *process, const struct process *beside,
                 GHashTable *seen)
@@ -15,7 +16,7 @@ void find_services(struct job *job)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
-    EACH (struct process, process, job->processes)
+    EACH_PREFETCHED (struct process, process, job->processes, prefetch_ranks)
         add(job, process, process, seen);
     EACH (struct rank, rank, job->ranks) {
         for (struct process *parent = rank->process->parent;

@@ -2,6 +2,7 @@
 
 #include "graph/servers.h"
 #include "model/own_code.h"
+#include "model/prefetch.h"
 #include "report/phrases.h"
 
 #define PLACES_SHOWN 4
@@ -255,14 +256,14 @@ void gather_stacks(struct report *report, int64_t time)
     g_autoptr(GPtrArray) processes = g_ptr_array_new();
     if (report->verdict != VERDICT_FAILED)
         g_ptr_array_extend(processes, report->job->services, NULL, NULL);
-    EACH (struct process, process, report->job->processes)
+    EACH_PREFETCHED (struct process, process, report->job->processes, prefetch_ranks)
         if (process->ranks->len)
             g_ptr_array_add(processes, process);
     EACH (struct process, process, processes) {
         const struct snapshot *snapshot = snapshot_at(process, time);
-        bool is_culprit = g_hash_table_contains(culprits, process);
         if (!snapshot)
             continue;
+        bool is_culprit = g_hash_table_contains(culprits, process);
         const struct thread *leader = leading_thread(snapshot);
         EACH_ENTRY (const struct thread, thread, snapshot->threads) {
             const struct stack *stack = thread->stack;

@@ -64,7 +64,19 @@ TEST(pythons_library_and_packages_give_way_to_the_users_script)
                             "/opt/site-packages/vllm/worker.py", NULL});
 }
 
-RUN_TESTS(cmocka_unit_test(a_module_named_like_a_runtime_is_still_the_users),
+TEST(pytorch_is_known_outside_site_packages)
+{
+    expect(is_own_source, false,
+           (const char *[]){"/src/pytorch/torch/distributed/distributed_c10d.py",
+                            "/opt/torch/torch/autograd/graph.py", "/target/torch/_tensor.py",
+                            NULL});
+    expect(is_own_source, true,
+           (const char *[]){"/job/torch/train.py", "/job/torch/distributed/train.py",
+                            "/job/torch/utils/metrics.py", "/job/mytorch/autograd/graph.py", NULL});
+}
+
+RUN_TESTS(cmocka_unit_test(pytorch_is_known_outside_site_packages),
+          cmocka_unit_test(a_module_named_like_a_runtime_is_still_the_users),
           cmocka_unit_test(runtimes_are_known_wherever_they_are_installed),
           cmocka_unit_test(a_folder_named_like_pythons_is_still_the_users),
           cmocka_unit_test(pythons_library_and_packages_give_way_to_the_users_script))

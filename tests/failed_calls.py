@@ -8,7 +8,7 @@ from datetime import datetime
 EVENT = re.compile(r"(\S+)Z rank=\S+ host=(.*?) pid=(\d+) (.*)")
 FAILED_CALL = re.compile(r", by (?P<library>[^,:]*)[^:]*: (?P<error>.*?) host_us=.* state=failed")
 LIBRARY_ERROR = re.compile(r"ERROR (\d+) from")
-WENT_WELL = re.compile(r"state=(returned|completed)")
+WENT_WELL = re.compile(r"state=(returned|started|completed)")
 
 
 def unrecovered(events):

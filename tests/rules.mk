@@ -171,7 +171,7 @@ test-gpu:
 # vLLM and SGLang each pin a PyTorch of their own, so SERVER_PYTHONS lists Pythons that have them.
 ON_GPU := -m pytest --gpu -q
 ON_ANY_NCCL := $(patsubst %,tests/scenarios/test_%.py,deadlines deaths faults healthy quick_jobs)
-ON_NEW_NCCL := $(patsubst %,tests/scenarios/test_%.py,gpu_hazards links profiler several_faults)
+ON_NEW_NCCL := $(patsubst %,tests/scenarios/test_%.py,gpu_hazards links nccl_diagnostics profiler several_faults)
 test-gpu-versions: test-gpu
 	@scripts/install-deps newest
 	@scripts/install-deps old-gpu-nccl
@@ -180,7 +180,7 @@ test-gpu-versions: test-gpu
 	@TEST_NCCL=$(BUILD)/new-nccl/nvidia/nccl/lib $(GPU_PYTHON) $(ON_GPU) $(ON_ANY_NCCL) \
 	    $(ON_NEW_NCCL) $(TESTS)
 	@$(BUILD)/newest/venv/bin/python $(ON_GPU) -k 'not cupy and not jax' \
-	    $(patsubst %,tests/scenarios/test_%.py,differential frameworks inspect_nccl stacks) $(TESTS)
+	    $(patsubst %,tests/scenarios/test_%.py,crossing_waits differential frameworks inspect_nccl stacks why) $(TESTS)
 	@for python in $(SERVER_PYTHONS); do \
 	    $$python $(ON_GPU) tests/scenarios/test_whole_*.py $(TESTS) || exit; done
 

@@ -290,6 +290,9 @@ class Job:
     def trace_of(self, rank):
         return max(self.traces.glob(f"*-{self.ranks[rank].pid}-*"))
 
+    def nccl_version(self):
+        return int(TraceFile(self.trace_of(0).read_bytes()).facts()["nccl.0.version"])
+
     def await_dump(self, token):
         """As `ncclwatch dump` does, for rank 0. Returns the seconds that the snapshot took."""
         with open(os.open(self.traces / ".dump-request", os.O_RDWR | os.O_CREAT), "r+b") as request:

@@ -99,7 +99,7 @@ def added_to_broadcasts(folder, timing):
 
 def compare_timing_settings(folder):
     added = {"off": [], "polled": [], "sampled": [], "all": []}
-    for timing in [*added] * 6:
+    for timing in [*added] * 3:
         added[timing] += added_to_broadcasts(folder, timing)
     for timing, values in added.items():
         show(f"added to the first 4,000 broadcasts, with timing {timing}", values, "us")

@@ -144,8 +144,10 @@ def test_stuck_kernel_inside_the_graph_that_all_launched(hang, profiler, culprit
     def setup(rank):
         return ["capture", f"spin seconds={600 if rank == 1 else 0}", "allreduce", "endcapture"]
 
-    env = {"NCCLWATCH_PROFILER": profiler}
-    report = hang(["replay"], odd=["replay"], setup=setup, env=env).report()
+    job = hang(["replay"], odd=["replay"], setup=setup, env={"NCCLWATCH_PROFILER": profiler})
+    if culprits and job.nccl_version() < 22700:
+        pytest.skip("the shim is a profiler plugin only from NCCL 2.27")
+    report = job.report()
     report.assert_finds("gpu-stall", culprits, "likely")
     assert culprits or "--enforce-eager" in report.findings[0]["fix"][0]
 

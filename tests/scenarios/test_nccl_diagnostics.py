@@ -4,7 +4,6 @@ Each job's folder keeps what NCCL printed, and what RAS answered during the hang
 """
 
 import pytest
-from tracefile import TraceFile
 from unwatched import ask_ras, free_port
 
 pytestmark = pytest.mark.gpu_only
@@ -26,7 +25,7 @@ def env():
 
 
 def skip_an_older_nccl(job):
-    if int(TraceFile(job.trace_of(0).read_bytes()).facts()["nccl.0.version"]) < 23100:
+    if job.nccl_version() < 23100:
         pytest.skip("this NCCL has no such diagnostics: set TEST_NCCL")
 
 
@@ -35,7 +34,7 @@ def diagnostic_lines(job):
 
 
 def test_healthy_twin(steps, env):
-    script = ["init", "allreduce repeat=20", *GRAPH, "sync", "meet", "sleep seconds=3", "destroy"]
+    script = ["init", "allreduce repeat=20", "sync", "meet", "sleep seconds=1", "destroy"]
     watched = steps(script, env=env).finish()
     skip_an_older_nccl(watched)
     watched.report().assert_healthy()

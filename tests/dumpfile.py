@@ -123,6 +123,20 @@ class Recorder:
 class HookRecorder(Recorder):
     """PyTorch 2.16's, which records by a hook on the process group."""
 
+    unrecorded = 0
+
+    def capture(self):
+        """A call that a CUDA graph captures takes an op_id, and gets no entry."""
+        self.unrecorded += 1
+        return self
+
+    def with_list(self, name, sizes):
+        """An all_gather or a reduce_scatter with a tensor for each rank."""
+        self.call(name, sizes[self.rank])
+        listed = "output_sizes" if name == "all_gather" else "input_sizes"
+        self.entries[-1][listed] = [[size] for size in sizes]
+        return self
+
     def batch(self, sends=(), recvs=(), group="0"):
         for call, peers in ((self.send, sends), (self.recv, recvs)):
             for peer in peers:
@@ -133,7 +147,7 @@ class HookRecorder(Recorder):
         super()._record(name, count, group, dtype, line, state)
         entry = self.entries[-1]
         entry["profiling_name"] = f"nccl2:{name}"
-        entry["op_id"] = sum(self.counts[group]) - 1
+        entry["op_id"] = sum(self.counts[group]) - 1 + self.unrecorded
         entry["time_discovered_started_ns"] = entry["time_discovered_completed_ns"]
         if entry["is_p2p"]:
             unused = "output" if name.startswith("send") else "input"
@@ -143,7 +157,7 @@ class HookRecorder(Recorder):
     def dump(self, **options):
         dump = super().dump(**options)
         for status, counts in zip(dump["pg_status"].values(), self.counts.values()):
-            status["last_enqueued_collective"] = sum(counts) - 1
+            status["last_enqueued_collective"] = sum(counts) - 1 + self.unrecorded
         return dump
 
 

@@ -8,6 +8,9 @@
 /* A fact of processes whose log leaves out lines that look alike, so silence shows nothing. */
 #define LINES_WERE_FOLDED "lines-folded"
 
+/* A fact of a process whose backend dumps when its own call fails, and asks no other rank to. */
+#define DUMPS_ALONE "dumps-alone"
+
 /* A fact of a Ray worker that runs on another node than the job's driver. */
 #define AWAY_FROM_DRIVER "away-from-driver"
 
@@ -109,8 +112,10 @@ struct failure {
     unsigned line;
     const char *ranks;          /* the other ranks that it names, as in "1, 3" */
     unsigned arrived, expected; /* at a rendezvous */
-    int group_rank;             /* of the process, in the group that failed */
-    bool in_communication;      /* the exception came from a call that waits for other ranks */
+    const char
+        *subgroup;  /* PyTorch's name for the group that timed out, unless it is the default */
+    int group_rank; /* of the process, in the group that failed */
+    bool in_communication; /* the exception came from a call that waits for other ranks */
     bool in_cupy_store;
     bool ends_the_log;    /* no error was reported: it is a step that was last seen going on */
     bool was_interrupted; /* nor here: a signal's traceback shows the step */

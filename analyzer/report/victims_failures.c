@@ -4,6 +4,8 @@
 
 #include "common/paths.h"
 
+#define SUBGROUPS_SHOWN 2
+
 /* The suspects are the ranks that the failure names. Else, where most ranks report one, they are
  * the few that report nothing. */
 static bool blame_suspects(struct finding *finding, const struct reported *reported)
@@ -169,6 +171,38 @@ static bool describe_odd_places(struct finding *finding, const struct reported *
     return true;
 }
 
+static bool all_wait_in_subgroups(const struct reported *reported)
+{
+    EACH (struct process, process, reported->processes)
+        if (!leading_failure(process)->subgroup)
+            return false;
+    return true;
+}
+
+/* The nccl2 backend's timeouts name a group, and nothing else of the call. */
+static void say_subgroups(struct finding *finding, const struct reported *reported)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    EACH (struct process, first, reported->processes) {
+        const struct failure *failure = leading_failure(first);
+        if (!failure->subgroup || g_hash_table_size(seen) == SUBGROUPS_SHOWN ||
+            !g_hash_table_add(seen, (void *)failure->subgroup))
+            continue;
+        g_autoptr(GPtrArray) waiters = g_ptr_array_new();
+        EACH (struct process, process, reported->processes)
+            if (g_strcmp0(leading_failure(process)->subgroup, failure->subgroup) == 0)
+                g_ptr_array_add(waiters, process);
+        say(finding->evidence, "%s timed out in process group %s, not in the default group%s",
+            name_processes(waiters).text, failure->subgroup, cite(failure->cited).text);
+    }
+}
+
+static bool all_ranks_seen_report(const struct reported *reported)
+{
+    return reported->processes->len > 1 &&
+           reported->processes->len >= reported->process->job->ranks->len;
+}
+
 void describe_timeout(struct finding *finding, const struct reported *reported)
 {
     const struct failure *failure = reported->failure;
@@ -178,12 +212,19 @@ void describe_timeout(struct finding *finding, const struct reported *reported)
     } else if (blame_suspects(finding, reported)) {
         summarize(finding, "%s timed out, and the suspect is %s", reported->who,
                   name_culprits(finding->culprits).text);
-        if (culprits_were_ended(finding))
+        if (all_wait_in_subgroups(reported))
+            say(finding->evidence,
+                "The log does not say whether %s belongs to a group that timed out",
+                name_culprits(finding->culprits).text);
+        else if (culprits_were_ended(finding))
             describe_silent_absence(finding, reported->processes->len);
     } else if (!describe_odd_places(finding, reported)) {
-        summarize(finding, "%s timed out, and the log does not say for whom it waited",
-                  reported->who);
-        if (failure->library == NW_FROM_GLOO || failure->library == NW_FROM_NCCL)
+        summarize(finding, "%s timed out, and the log does not say for whom %s waited",
+                  reported->who, plural(reported->processes->len, "it", "they"));
+        if (failure->library == NW_FROM_NCCL && all_ranks_seen_report(reported))
+            say(finding->fix, "If these are all the ranks, their calls differ in kind, size or "
+                              "order, or a GPU or a link is stuck. If not, read the others' logs.");
+        else if (failure->library == NW_FROM_GLOO || failure->library == NW_FROM_NCCL)
             say(finding->fix,
                 "Look for a rank whose data ends sooner, that takes another branch, or "
                 "that is slow, as with a checkpoint. It prints no timeout of its own.");
@@ -191,6 +232,7 @@ void describe_timeout(struct finding *finding, const struct reported *reported)
             say(finding->fix,
                 "If no other rank timed out, look for a call that only this one makes.");
     }
+    say_subgroups(finding, reported);
     advise_on_next_hang(finding);
     if (failure->library == NW_FROM_NCCL)
         advise_on_flight_recorder(finding);

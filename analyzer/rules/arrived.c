@@ -108,6 +108,35 @@ static void advise_on_guessed_gpu(struct finding *finding, const struct process 
                       "init_process_group as `device_id`.");
 }
 
+/* With the nccl2 backend, a rank that comes after its peers' timeout fails in that call, and only
+ * then dumps. The times may be from different hosts' clocks. */
+static bool describe_late_arrival(struct finding *finding, const struct pending_op *pending)
+{
+    const struct wait *first = NULL;
+    EACH (struct member, waiter, pending->waiters) {
+        const struct wait *wait = member_wait(waiter, WAIT_FOR_LAUNCH);
+        if (!process_fact(waiter->view, DUMPS_ALONE) || !wait->expired_ns)
+            return false;
+        first = first && first->expired_ns <= wait->expired_ns ? first : wait;
+    }
+    g_autoptr(GPtrArray) late = g_ptr_array_new();
+    EACH (struct member, waiter, pending->waiters)
+        if (member_wait(waiter, WAIT_FOR_LAUNCH)->since_ns >= first->expired_ns)
+            g_ptr_array_add(late, waiter);
+    if (!late->len)
+        return false;
+    const struct wait *example = member_wait(late->pdata[0], WAIT_FOR_LAUNCH);
+    finding->cause = CAUSE_RANK_ABSENT;
+    blame_members(finding, late);
+    summarize(finding, "%s made the call only after its peers' timeout", name_members(late).text);
+    say(finding->evidence, "By its host's clock, %s came %s after the first rank%s",
+        name_process(((const struct member *)late->pdata[0])->process).text,
+        nw_duration(example->since_ns - first->since_ns).text, cite(example->cited).text);
+    say(finding->fix, "Find what it did before that call. If that may take so long, as with a "
+                      "checkpoint, raise the timeout.");
+    return true;
+}
+
 /* Dumps and logs show that a call was enqueued, and not whether any GPU has started it. */
 static void describe_enqueued(struct finding *finding, const struct pending_op *pending)
 {
@@ -121,6 +150,8 @@ static void describe_enqueued(struct finding *finding, const struct pending_op *
         advise_on_transport(finding, pending);
         return;
     }
+    if (describe_late_arrival(finding, pending))
+        return;
     if (pending->group->members->len == 1) {
         summarize(finding, "%s timed out in %s, and nothing shows where its peers were",
                   name_members(pending->waiters).text, call ? call : "a call");
@@ -142,9 +173,11 @@ static void describe_enqueued(struct finding *finding, const struct pending_op *
                            "bypasses PyTorch all look like this");
     if (waiter->process->attempt && !waiter->process->attempt->size)
         say(finding->fix, "If the job has more ranks than these, look at those first.");
-    say(finding->fix, "Rerun under `ncclwatch run -- COMMAND`, which tells these apart. With "
-                      "TORCH_NCCL_ENABLE_TIMING=1, dumps show whose GPU never started the call "
-                      "(not with PyTorch's nccl2 backend).");
+    say(finding->fix, "Rerun under `ncclwatch run -- COMMAND`, which tells these apart.%s",
+        process_fact(waiter->view, DUMPS_ALONE)
+            ? ""
+            : " With TORCH_NCCL_ENABLE_TIMING=1, dumps show whose GPU never started the call "
+              "(not with PyTorch's nccl2 backend).");
 }
 
 static void describe_on_host(struct finding *finding, const struct pending_op *pending)

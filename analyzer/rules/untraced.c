@@ -56,6 +56,41 @@ static void describe(struct finding *finding, const struct pending_op *pending)
         doubt(finding, POSSIBLE); /* more likely, these are one host's traces of many */
 }
 
+static void find_culprits_processes(struct finding *finding, const struct job *job)
+{
+    EACH_ENTRY (struct culprit, culprit, finding->culprits) {
+        const struct rank *rank = job_rank(job, culprit->rank);
+        culprit->process = rank ? rank->process : NULL;
+        culprit->pid = rank ? rank->process->pid : 0;
+    }
+}
+
+/* With the nccl2 backend, a rank that is alive and in no call leaves no dump, just as a dead one.
+ * A log may tell which it was. */
+static void describe_missing_dump(struct finding *finding, const struct pending_op *pending,
+                                  const struct job *job)
+{
+    struct nw_words who = name_culprits(finding->culprits);
+    int dumps = 0;
+    EACH (struct rank, rank, job->ranks)
+        dumps += process_fact(rank->process, DUMPS_ALONE) != NULL;
+    find_culprits_processes(finding, job);
+    say_who_waits(finding, pending);
+    say(finding->evidence, "With PyTorch's nccl2 backend, a rank dumps only when a call of its own "
+                           "times out or fails");
+    if (culprits_were_ended(finding)) {
+        summarize(finding, "%s never made the call that the others waited for", who.text);
+        /* Where other dumps are missing too, it may itself have waited for one of those ranks. */
+        describe_silent_absence(finding, dumps + 1 == job->ranks_expected ? (guint)dumps : 1);
+    } else {
+        summarize(finding, "the suspect is %s, from which there is no dump", who.text);
+        say(finding->fix,
+            "If it ran on another host, add that host's files. Else it was busy elsewhere, took "
+            "another branch, or was dead or frozen: read the end of its log.");
+    }
+    advise_on_next_hang(finding);
+}
+
 /* In a log, a rank that waits reports a timeout, and one that never made the call says nothing. But
  * so does one whose lines were left out, or that was ended before its own timeout. */
 static void describe_silence(struct finding *finding, const struct pending_op *pending)
@@ -63,11 +98,7 @@ static void describe_silence(struct finding *finding, const struct pending_op *p
     const struct process *waiter = ((const struct member *)pending->waiters->pdata[0])->process;
     const char *call = nw_call_name(pending->args.call);
     struct nw_words who = name_culprits(finding->culprits);
-    EACH_ENTRY (struct culprit, culprit, finding->culprits) {
-        const struct rank *rank = job_rank(waiter->job, culprit->rank);
-        culprit->process = rank ? rank->process : NULL;
-        culprit->pid = rank ? rank->process->pid : 0;
-    }
+    find_culprits_processes(finding, waiter->job);
     say_who_waits(finding, pending);
     if (finding->culprits->len > pending->waiters->len || process_fact(waiter, LINES_WERE_FOLDED)) {
         g_array_set_size(finding->culprits, 0);
@@ -157,6 +188,8 @@ void rule_untraced(const struct graph *graph, GPtrArray *candidates)
     const struct member *waiter = suspects.first->waiters->pdata[0];
     if (waiter->view->source->trust == TRUST_LOG && !has_traces(job))
         describe_silence(finding, suspects.first);
+    else if (process_fact(waiter->view, DUMPS_ALONE) && !has_traces(job))
+        describe_missing_dump(finding, suspects.first, job);
     else
         describe(finding, suspects.first);
 }

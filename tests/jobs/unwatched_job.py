@@ -45,6 +45,15 @@ def dump_on_request():
     save(dump())
 
 
+def take_dump():
+    """Each backend has a recorder of its own."""
+    recorders = torch._C._distributed_c10d
+    if BACKEND == "gloo":
+        return recorders._dump_fr_trace()
+    dump = recorders._dump_nccl_trace()
+    return dump if pickle.loads(dump).get("entries") else recorders._dump_fr_trace(backend="nccl2")
+
+
 def save(dump):
     draft = FOLDER / f"draft-{RANK}"
     draft.write_bytes(dump)
@@ -175,6 +184,5 @@ while go_on.item():
     time.sleep(0.05)
 finish_calls()
 time.sleep(0.5)  # for the backend's threads to retire the last call
-recorders = torch._C._distributed_c10d
-save(recorders._dump_nccl_trace() if BACKEND == "nccl" else recorders._dump_fr_trace())
+save(take_dump())
 dist.destroy_process_group()

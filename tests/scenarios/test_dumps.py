@@ -207,6 +207,38 @@ def test_all_made_the_call(tmp_path):
     assert report.findings[0]["ruled_out"] == []
 
 
+@pytest.mark.parametrize("name", ["all_gather", "reduce_scatter"])
+def test_uneven_lists_are_no_mismatch(tmp_path, name):
+    ranks = [rank.with_list(name, [1, 2, 2]) for rank in job(version="hook")]
+    assert_shows_no_fault(Report(write_dumps(tmp_path, ranks)))
+    for rank in ranks:
+        rank.hang().with_list(name, [4 if rank.rank == 1 else 8] * 3)
+    Report(write_dumps(tmp_path, ranks)).assert_finds("call-mismatch", [1], "proved")
+
+
+def test_a_captured_call_does_not_hide_that_the_backend_is_nccl2(tmp_path):
+    ranks = job(size=2, version="hook")
+    for rank in ranks:
+        rank.capture().call().hang().batch(sends=[1 - rank.rank], recvs=[1 - rank.rank])
+    Report(write_dumps(tmp_path, ranks)).assert_finds("transport-stall", [], "possible")
+
+
+def test_with_nccl2_a_rank_without_a_dump_may_be_alive(tmp_path):
+    first, _, last = skipping(version="hook")
+    report = Report(write_dumps(tmp_path, [first, last]))
+    report.assert_finds("unknown", [1], "possible")
+    assert "took another branch" in report.fix
+
+
+@pytest.mark.parametrize(("delay", "culprits"), [(590, []), (605, [1])])
+def test_with_nccl2_a_rank_that_comes_after_the_timeout_dumps_later(tmp_path, delay, culprits):
+    ranks = job(version="hook")
+    ranks[1].time += delay * SECOND
+    report = Report(write_dumps(tmp_path, [rank.hang().call() for rank in ranks]))
+    report.assert_finds("rank-absent" if culprits else "unknown", culprits, "possible")
+    assert "TORCH_NCCL_ENABLE_TIMING" not in report.fix
+
+
 def test_with_timing_on_the_gpu_that_never_started_shows(tmp_path):
     ranks = [rank.hang("scheduled" if rank.rank == 1 else "started").call() for rank in job()]
     Report(write_dumps(tmp_path, ranks)).assert_finds("unknown", [], "possible")

@@ -192,3 +192,16 @@ def test_log_adds_why_to_traces(tmp_path, hang):
 def test_log_never_overrules_traces(steps, log):
     job = steps(["init", "allreduce", "sync", "destroy"]).finish()
     assert Report(job.traces, SAMPLES / log).findings == []
+
+
+def test_harmless_warnings_are_not_quoted(tmp_path):
+    about = "NCCL 2.32's warnings at the start are not the reason of a later error"
+    assert not re.search("GDRCopy|wrapper", report_on_block(tmp_path, about).text)
+
+
+def test_harmless_warnings_are_no_progress(tmp_path):
+    (tmp_path / "job.log").write_text(
+        "NCCL version 2.32.7+cuda13.5\n"
+        "node-a:70:70 [0] misc/ibvwrap.cc:1 NCCL WARN lib wrapper not initialized.\n"
+    )
+    assert 'The log ends after "NCCL version' in Report(tmp_path / "job.log").first_screen

@@ -127,6 +127,12 @@ def test_pipe_from_the_shell():
     assert "rank 1 never called all_reduce" in run.stdout
 
 
+def test_warnings_of_one_length_are_not_taken_for_wrapped_lines(tmp_path):
+    warning = "\nnode-a:70:70 [0] init.cc:1 NCCL WARN something that each rank says once\n"
+    (tmp_path / "job.log").write_text(warning * 3 + "step 1\n")
+    assert 'says once"' in Report(tmp_path / "job.log").first_screen
+
+
 def test_code_and_reports_in_a_folder_are_no_logs(tmp_path):
     log = SAMPLES / "runs/shm/job.log"
     (tmp_path / "test_shm.py").write_bytes(log.read_bytes())

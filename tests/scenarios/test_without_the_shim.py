@@ -1,6 +1,7 @@
 """What each source can tell of one fault on rank 1 of 3. docs/comparison.md has this table.
 
-With --gpu the jobs run on real NCCL. Else the test judges what such a run once left.
+With --gpu the jobs run on real NCCL. Else the test judges what such runs once left, with PyTorch
+2.11 and with 2.16, whose backend is nccl2.
 """
 
 import itertools
@@ -45,6 +46,31 @@ ANSWERS = {
     "shm": (SHM_FULL, None, None, None, SHM_FULL),
 }
 
+# nccl2's timeouts don't name their call, and a rank that is in no call writes no dump.
+NCCL2_ANSWERS = ANSWERS | {
+    "skip": (ABSENT, SUSPECT, ABSENT, ABSENT, ABSENT),
+    "pipeline": (ABSENT, SUSPECT, TWO_ABSENT, ABSENT, ABSENT),
+    "count": (NO_RANK, MISMATCH, None, None, MISMATCH),
+    "operation": (NO_RANK, MISMATCH, MISMATCH, MISMATCH, MISMATCH),
+    "order": (NO_RANK, DEADLOCK, DEADLOCK, DEADLOCK, DEADLOCK),
+}
+
+# The saved run has no inspections, and its two jobs that don't hang dumped an empty recorder.
+SAVED_NCCL2_ANSWERS = {
+    fault: (log, dumps, ras, None, together)
+    for fault, (log, dumps, ras, _, together) in NCCL2_ANSWERS.items()
+} | {
+    "type": (None, None, None, None, None),
+    "graph": (None, None, None, None, None),
+    "stopped": (SUSPECT, SUSPECT, SUSPECT, None, SUSPECT),
+    "init": (None, None, None, None, None),
+}
+SAVED_RUNS = {"unwatched": ANSWERS, "unwatched-nccl2": SAVED_NCCL2_ANSWERS}
+
+
+def timed_out_in_nccl2(folder):
+    return b"[TC][rank=" in (folder / "job.log").read_bytes()
+
 
 def observe(job):
     job.tell("go")
@@ -59,6 +85,8 @@ def observe(job):
     job.tell("stop")
     if job.await_dumps(deadline - time.monotonic()):
         job.await_end(12)
+    elif timed_out_in_nccl2(job.folder):
+        job.await_end(10)  # it aborts some 25 s after the timeout
     job.kill()
     job.run_torchfrtrace()
 
@@ -80,14 +108,20 @@ def run_on_the_gpu(folder):
             job.kill()
 
 
+def pytest_generate_tests(metafunc):
+    names = ["gpu"] if metafunc.config.getoption("--gpu") else list(SAVED_RUNS)
+    metafunc.parametrize("run", names, indirect=True, scope="module")
+
+
 @pytest.fixture(scope="module")
-def evidence(request, tmp_path_factory):
+def run(request, tmp_path_factory):
+    """The folder with what the jobs left, and the table of answers for it."""
     folder = tmp_path_factory.mktemp("unwatched")
-    if request.config.getoption("--gpu"):
+    if request.param == "gpu":
         run_on_the_gpu(folder)
-    else:
-        shutil.unpack_archive(ROOT / "tests/samples/unwatched.tar.xz", folder)
-    return folder
+        return folder, NCCL2_ANSWERS if timed_out_in_nccl2(folder / "count") else ANSWERS
+    shutil.unpack_archive(ROOT / f"tests/samples/{request.param}.tar.xz", folder)
+    return folder, SAVED_RUNS[request.param]
 
 
 def assert_answer(paths, answer):
@@ -100,20 +134,23 @@ def assert_answer(paths, answer):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("fault", ANSWERS)
-def test_what_a_source_tells(evidence, fault, source):
-    answer = dict(zip(SOURCES, ANSWERS[fault]))[source]
+def test_what_a_source_tells(run, fault, source):
+    evidence, answers = run
+    answer = dict(zip(SOURCES, answers[fault]))[source]
     assert_answer([evidence / fault / name for name in SOURCES[source]], answer)
 
 
 @pytest.mark.parametrize("fault", ["healthy", "skip", "count", "operation", "order", "ctypes"])
-def test_the_text_of_ras_tells_what_its_json_does(evidence, fault):
-    assert_answer([evidence / fault / "ras-text"], dict(zip(SOURCES, ANSWERS[fault]))["ras"])
+def test_the_text_of_ras_tells_what_its_json_does(run, fault):
+    evidence, answers = run
+    assert_answer([evidence / fault / "ras-text"], dict(zip(SOURCES, answers[fault]))["ras"])
 
 
 @pytest.mark.parametrize("fault", ANSWERS)
-def test_no_mix_of_sources_proves_anything_else(evidence, fault):
+def test_no_mix_of_sources_proves_anything_else(run, fault):
+    evidence, answers = run
     paths = [path for name in SOURCES["all"] if (path := evidence / fault / name).exists()]
-    cause, ranks = ANSWERS[fault][-1] or (None, None)
+    cause, ranks = answers[fault][-1] or (None, None)
     for count in range(2, len(paths)):
         for mix in itertools.combinations(paths, count):
             output = run_report("--format=json", *mix).stdout
@@ -121,3 +158,13 @@ def test_no_mix_of_sources_proves_anything_else(evidence, fault):
                 blamed = [culprit["rank"] for culprit in finding["culprits"]]
                 assert finding["confidence"] != "proved" or finding["cause"] == cause
                 assert finding["confidence"] == "possible" or ranks in (None, blamed)
+
+
+@pytest.mark.parametrize("fault", ["skip", "pipeline"])
+def test_dumps_take_nothing_from_what_the_log_tells(run, fault):
+    folder = run[0] / fault
+    Report(folder / "job.log", folder / "fr").assert_finds("rank-absent", [1], "likely")
+
+
+def test_a_healthy_jobs_warnings_are_no_sign_of_trouble(run):
+    assert "sign of trouble" not in Report(run[0] / "healthy/job.log", run[0] / "healthy/ras").text

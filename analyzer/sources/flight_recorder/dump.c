@@ -224,26 +224,41 @@ static const struct operation *operation_of(struct reading *reading, const char 
     return &reading->operations[slot].operation;
 }
 
+static uint64_t elements_in(struct reading *reading, const struct value *tensor)
+{
+    const struct items *shape = items_of(reading, tensor, VALUE_LIST);
+    uint64_t elements = 1;
+    for (uint32_t axis = 0; axis < shape->count; axis++)
+        elements *= count_of(&shape->at[axis]);
+    return elements;
+}
+
+static bool is_uneven(struct reading *reading, const struct value *sizes)
+{
+    const struct items *tensors = items_of(reading, sizes, VALUE_LIST);
+    for (uint32_t i = 1; i < tensors->count; i++)
+        if (elements_in(reading, &tensors->at[i]) != elements_in(reading, tensors->at))
+            return true;
+    return false;
+}
+
 static struct nw_args args_of(struct reading *reading, const struct operation *operation,
                               const struct fields *fields)
 {
     struct nw_args args = nw_unknown_args(operation->call);
     bool by_input = operation->sized_by == BY_INPUT;
     args.peer = operation->peer;
-    if (operation->sized_by == BY_NEITHER)
+    if (operation->sized_by == BY_NEITHER ||
+        (operation->takes_a_list &&
+         is_uneven(reading, fields->of[by_input ? WORD_OUTPUT_SIZES : WORD_INPUT_SIZES])))
         return args;
     const struct items *tensors =
         items_of(reading, fields->of[by_input ? WORD_INPUT_SIZES : WORD_OUTPUT_SIZES], VALUE_LIST);
     const struct items *types =
         items_of(reading, fields->of[by_input ? WORD_INPUT_TYPES : WORD_OUTPUT_TYPES], VALUE_LIST);
     args.count = tensors->count ? 0 : args.count;
-    for (uint32_t i = 0; i < tensors->count; i++) {
-        const struct items *shape = items_of(reading, &tensors->at[i], VALUE_LIST);
-        uint64_t elements = 1;
-        for (uint32_t axis = 0; axis < shape->count; axis++)
-            elements *= count_of(&shape->at[axis]);
-        args.count += elements;
-    }
+    for (uint32_t i = 0; i < tensors->count; i++)
+        args.count += elements_in(reading, &tensors->at[i]);
     const char *type = types->count ? text_of(types->at, NULL) : NULL;
     if (type && type != reading->last_type)
         reading->last_datatype = datatype_named(reading->last_type = type);
@@ -299,12 +314,16 @@ static void add_entry(struct reading *reading, struct open_group *open, struct e
 
 /* The newest PyTorch records calls by a hook on the process group, and no longer in the backend.
  * The format's version is the same, but only the hook counts op_id from 0. It never sees a call
- * start, doesn't mark batches of sends and receives, and puts op_id in pg_status. */
-static void note_recorder(struct reading *reading, const struct fields *fields)
+ * start, doesn't mark batches of sends and receives, and puts op_id in pg_status. That number also
+ * counts calls that are not recorded, such as captured ones, so nccl2 is told by its name. */
+static void note_recorder(struct reading *reading, const struct fields *fields,
+                          const struct operation *operation)
 {
     uint64_t calls = count_of(fields->of[WORD_SEQ]) + count_of(fields->of[WORD_P2P_SEQ]);
     reading->is_from_hook &=
         fields->of[WORD_OP_ID] && count_of(fields->of[WORD_OP_ID]) + 1 == calls;
+    reading->dump->is_of_nccl2 |= operation->is_nccl2;
+    reading->is_from_hook |= reading->dump->is_of_nccl2;
 }
 
 static void read_entry(struct reading *reading, const struct value *value)
@@ -321,8 +340,8 @@ static void read_entry(struct reading *reading, const struct value *value)
         dump->is_whole = false;
         return;
     }
-    note_recorder(reading, &fields);
     const struct operation *operation = operation_of(reading, operation_name);
+    note_recorder(reading, &fields, operation);
     struct entry entry = {
         .args = args_of(reading, operation, &fields),
         .seq = count_of(fields.of[fields.of[WORD_SEQ] ? WORD_SEQ : WORD_OLD_SEQ]),

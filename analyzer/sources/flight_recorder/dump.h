@@ -38,6 +38,7 @@ struct dump {
     GPtrArray *groups;
     bool is_whole;     /* it holds every call since the process began */
     bool shows_starts; /* it tells a call that has started from one that has not */
+    bool is_of_nccl2;
     bool has_finished_call;
     uint64_t first_ns, last_ns;
     uint64_t taken_ns; /* 0 unless a call finished just before the dump, which then dates it */

@@ -40,9 +40,11 @@ static int peer_after(const char *name, const char *arrow)
 
 struct operation operation_named(const char *name)
 {
-    struct operation operation = {NW_ID_collective, .peer = UNKNOWN_RANK,
-                                  .is_gloo = g_str_has_prefix(name, "gloo:")};
+    struct operation operation = {
+        NW_ID_collective, .peer = UNKNOWN_RANK, .is_gloo = g_str_has_prefix(name, "gloo:"),
+        .is_nccl2 = g_str_has_prefix(name, "nccl2:") || g_str_has_prefix(name, "nccl-lazy:")};
     name = strchr(name, ':') ? strchr(name, ':') + 1 : name;
+    operation.takes_a_list = strcmp(name, "all_gather") == 0 || strcmp(name, "reduce_scatter") == 0;
     for (size_t i = 0; i < G_N_ELEMENTS(operations); i++) {
         if (strcmp(name, operations[i].name) == 0) {
             operation.call = operations[i].call;

@@ -16,7 +16,9 @@ struct operation {
     enum sized_by sized_by;
     int peer;
     bool is_gloo;
-    bool ends_batch; /* it has the state of the calls before it, which have none of their own */
+    bool is_nccl2;
+    bool takes_a_list; /* with a tensor for each rank, and those may differ in size */
+    bool ends_batch;   /* it has the state of the calls before it, which have none of their own */
 };
 
 /* From a name such as "nccl:all_reduce" or "nccl:send 0->1". */

@@ -158,7 +158,9 @@ static void note_empty_dumps(struct attempt *attempt, const GPtrArray *run)
             return;
     g_ptr_array_add(attempt->notes,
                     g_strdup("The dumps hold no calls. Set TORCH_FR_BUFFER_SIZE=2000 (before "
-                             "PyTorch 2.8: TORCH_NCCL_TRACE_BUFFER_SIZE)."));
+                             "PyTorch 2.8: TORCH_NCCL_TRACE_BUFFER_SIZE). With the nccl2 backend, "
+                             "`_dump_nccl_trace()` is always empty: call "
+                             "`_dump_fr_trace(backend='nccl2')`."));
 }
 
 void finish_dumps(struct dump_reader *reader, struct model *model)

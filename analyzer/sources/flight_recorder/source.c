@@ -1,4 +1,5 @@
 /* Makes the dumps of one run into processes, and their process groups into members. */
+#include "model/failures.h"
 #include "sources/flight_recorder/sequences.h"
 
 /* What a process's log of calls is made from. */
@@ -74,6 +75,8 @@ static void add_dump(struct run *run, struct dump *dump)
     process->has_called_nccl |= dump->groups->len > 0;
     if (dump->groups->len)
         claim(process, ASPECT_CALLS);
+    if (dump->is_of_nccl2)
+        add_fact(process, DUMPS_ALONE, "yes");
     if (dump->shows_starts)
         claim(process, ASPECT_GPU);
 }
@@ -186,7 +189,7 @@ static void complete_group(struct run *run, struct process_group *shared)
     line_up(shared->parties);
 }
 
-/* PyTorch asks every rank for its dump once a call has timed out. */
+/* A rank that wrote a dump was alive when the first call timed out. */
 static void extend_lives(const struct attempt *attempt)
 {
     uint64_t first_timeout = UINT64_MAX;

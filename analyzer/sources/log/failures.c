@@ -229,6 +229,10 @@ static void take_fields(struct failure *failure, const struct entry *entry)
     failure->arrived = (unsigned)MIN(entry_number(entry, FIELD_ARRIVED, 0), MOST_RANKS);
     failure->expected = (unsigned)MIN(entry_number(entry, FIELD_EXPECTED, 0), MOST_RANKS);
     failure->group_rank = entry->group_rank;
+    /* The older backend's timeouts give their groups through calls.c. */
+    if (failure->kind == FAILURE_TIMEOUT && entry->message->role == ROLE_FAILURE &&
+        !is_of_default_group(entry))
+        failure->subgroup = entry->group;
     failure->blames_machine = failure->kind == FAILURE_XID && nw_is_hardware_xid(failure->code);
 }
 
@@ -241,9 +245,21 @@ struct failure failure_in(const struct entry *entry)
     return failure;
 }
 
+/* NCCL's "last error" is its last warning, however old. */
+static bool is_harmless(struct slice text)
+{
+    static struct pattern *harmless;
+    struct fields fields = {0};
+    if (!harmless)
+        harmless = pattern_new(harmless_warning, true);
+    return text.start && pattern_match(harmless, text, text.start, &fields).start;
+}
+
 static void take_detail(struct failure *failure, const struct entry *detail)
 {
     struct slice text = entry_field(detail, FIELD_TEXT);
+    if (is_harmless(text))
+        return;
     failure->detail = text.start ? quote(text) : quote_entry(detail);
     failure->detail = failure->detail[0] ? failure->detail : NULL;
     failure->detail_cited = entry_citation(detail);

@@ -31,6 +31,9 @@
 #define NCCL_RESULT "(?<reason>unhandled (cuda|system) error|internal error|invalid (argument|usage)" \
     "|remote process exited)"
 
+/* NCCL 2.32 warns so in healthy jobs, on hosts without GDRCopy or InfiniBand's libraries. */
+#define HARMLESS "(RMA/Socket : rma_socket requires GDRCopy|(NET/MLX5: |GDRCOPY )?lib wrapper not initialized)"
+
 #define RETURNED "\\d+( \\(\\w+\\))? -> (?<code>[1-6])"
 
 #define FAILURE(kind) .role = ROLE_FAILURE, .failure = FAILURE_##kind
@@ -58,6 +61,8 @@ const char chatter[] =
     "\\| distributed init \\(rank|\\] cdb=None|Setting ds_accelerator|CUDA graphs can take additional|"
     "core engine proc\\(s\\) to start|No available shared memory broadcast block|"
     "\"GET /(health|metrics|ping|v1/models)|generation throughput: 0\\.0 ";
+
+const char harmless_warning[] = HARMLESS;
 
 const struct message bare_exception = {
     "(?<name>(\\w+\\.)+_?[A-Z][a-z]\\w*|([A-Z][a-z]+){2,}|EOFError|socket\\.\\w+)(\\s*$|: " REST ")",
@@ -168,6 +173,7 @@ const struct message messages[] = {
      .advice = TRY_BOTH_PATHS " With `NCCL_DEBUG=INFO`, the log shows more."},
     {"Bootstrap ?: Using (\\[\\d+\\])?(?<value>[^:\\s]+:[^<\\s]+)", ROLE_FACT, FAILURE_INIT_UNFINISHED, .fact = "nccl.interface", .flags = AT_START},
     {"Using network (?<value>\\w+)", ROLE_FACT, FAILURE_INIT_UNFINISHED, .lead = "NCCL INFO ", .fact = "nccl.network"},
+    {"NCCL WARN " HARMLESS, .role = ROLE_FACT},
     {"NCCL WARN " REST, DETAIL(NCCL)},
     {"init\\.cc:" RETURNED, ROLE_ERROR_RETURNED, .lead = "NCCL INFO "},
     {"enqueue\\.cc:" RETURNED, ROLE_ERROR_RETURNED, .lead = "NCCL INFO "},

@@ -41,7 +41,7 @@ enum role {
     ROLE_RESTART,
 
     ROLE_STACK_DUMP, /* a heading of py-spy's or faulthandler's; sources/stacks/ reads the rest */
-    ROLE_FACT,       /* it only gives the row's fact */
+    ROLE_FACT,       /* it only gives the row's fact, if that has one */
     ROLE_PREPARES_DATA, /* a progress bar, with the time that is left */
     ROLE_FOLDED,        /* Ray left out other workers' lines like this one */
     ROLE_SIGN,          /* it shows only that this is a distributed job's log */
@@ -80,6 +80,9 @@ extern const size_t message_count;
 
 /* The pattern of the lines that a job may print while it hangs. */
 extern const char chatter[];
+
+/* The pattern of the warnings that NCCL gives in healthy jobs too. */
+extern const char harmless_warning[];
 
 /* A line that names an exception of any type. It is tried only just after a traceback's frames. */
 extern const struct message bare_exception;

@@ -115,11 +115,12 @@ static size_t line_length(const char *line, const char *end, const char **next)
     return (size_t)((newline ? newline : end) - line) - (newline > line && newline[-1] == '\r');
 }
 
-/* Whether the line breaks off: it ends in no full stop, and the next has no prefix. */
+/* Whether the line breaks off: it ends in no full stop, and the next has text but no prefix. */
 static bool breaks_off(const char *line, size_t length, const char *next, const char *end)
 {
     bool ends_a_sentence = line[length - 1] == '.' || memcmp(line + length - 2, ". ", 2) == 0;
-    return !ends_a_sentence && end - next > 2 && *next != '[' && memcmp(line, next, 2) != 0;
+    return !ends_a_sentence && end - next > 2 && !strchr("[\r\n", *next) &&
+           memcmp(line, next, 2) != 0;
 }
 
 /* Text that was copied from a terminal has many lines of one length that break off, and few that

@@ -313,8 +313,29 @@ static bool calls_add_something(const struct attempt *run, const struct attempt 
     return true;
 }
 
+/* A log may know one process by its pid in some lines, and by its rank in others. A source that
+ * has both shows that those are one. */
+static void join_halves(struct attempt *run, const struct attempt *attempt)
+{
+    struct directory directory = directory_of(run->views);
+    g_autoptr(GHashTable) joined = g_hash_table_new(NULL, NULL);
+    EACH (struct process, view, attempt->views) {
+        struct process *ranked = with_its_rank(&directory, view);
+        struct process *half = ranked && !ranked->pid ? with_its_pid(&directory, view) : NULL;
+        if (half && half->stated_rank < 0 && !half->views && !is_traced(half) &&
+            g_hash_table_add(joined, half))
+            absorb(ranked, half, true);
+    }
+    directory_free(directory);
+    g_autoptr(GPtrArray) views = take_views(run);
+    EACH (struct process, view, views)
+        if (!g_hash_table_contains(joined, view))
+            g_ptr_array_add(run->views, view);
+}
+
 void merge_views(struct attempt *run, struct attempt *attempt, int64_t shift)
 {
+    join_halves(run, attempt);
     struct directory directory = directory_of(run->views);
     bool has_ranks = g_hash_table_size(directory.by_rank) > 0;
     bool with_calls = calls_add_something(run, attempt, &directory);

@@ -6,6 +6,7 @@ With --gpu the jobs run on real NCCL. Else the test judges what such runs once l
 
 import itertools
 import json
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -168,3 +169,17 @@ def test_dumps_take_nothing_from_what_the_log_tells(run, fault):
 
 def test_a_healthy_jobs_warnings_are_no_sign_of_trouble(run):
     assert "sign of trouble" not in Report(run[0] / "healthy/job.log", run[0] / "healthy/ras").text
+
+
+def test_ras_ties_a_logs_pids_to_its_ranks(run, tmp_path):
+    """NCCL's lines have only a pid, PyTorch's only a rank, and the launcher's are cut off."""
+    folder = run[0] / "skip"
+    answer = json.loads((folder / "ras/1.json").read_text())
+    [pid] = [each["pid"] for each in answer["communicators"][0]["ranks"] if each["rank"] == 0]
+    lines = (folder / "job.log").read_text().splitlines(keepends=True)
+    kept = [line for line in lines if line.startswith("[rank")]
+    kept.append(f"vm:{pid}:1 [0] socket.cc:1 NCCL WARN Connection closed by remote peer vm<1>\n")
+    (tmp_path / "job.log").write_text("".join(kept))
+    for more in ([], [folder / "fr"]):
+        report = Report(tmp_path / "job.log", folder / "ras", *more)
+        assert re.search(r"Covered 3 (of 3 )?ranks", report.first_screen)

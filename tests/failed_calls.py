@@ -8,6 +8,7 @@ from datetime import datetime
 EVENT = re.compile(r"(\S+)Z rank=\S+ host=(.*?) pid=(\d+) (.*)")
 FAILED_CALL = re.compile(r", by (?P<library>[^,:]*)[^:]*: (?P<error>.*?) host_us=.* state=failed")
 LIBRARY_ERROR = re.compile(r"ERROR (\d+) from")
+USUAL_PROBE = re.compile(r", by libcuda|/sglang_loads_")  # these fail in every run
 WENT_WELL = re.compile(r"state=(returned|started|completed)")
 
 
@@ -22,7 +23,7 @@ def unrecovered(events):
         began = datetime.fromisoformat(match[1]).timestamp()
         ended = began + (float(lasted[1]) / 1e6 if lasted else 0)
         call, error = FAILED_CALL.search(what), LIBRARY_ERROR.match(what)
-        if call and not call["library"].startswith("libcuda"):  # the driver probes in every run
+        if call and not USUAL_PROBE.search(what):
             failures[process].append((ended, call["error"]))
         elif error:
             failures[process].append((ended, f"error {error[1]}"))

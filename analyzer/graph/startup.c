@@ -18,13 +18,20 @@ bool failed_soon_after(const struct process *process, uint64_t ns)
            has_nccl_error_after(process, ns, SOON);
 }
 
+/* In every run, the CUDA driver and SGLang's reader of loads look for a segment that may be absent.
+ */
+static bool is_a_probe(const struct endpoint *endpoint)
+{
+    return endpoint->kind == NW_ENDPOINT_SEGMENT && endpoint->error == ENOENT &&
+           (g_str_has_prefix(endpoint->library, "libcuda") ||
+            strstr(endpoint->name, "sglang_loads_"));
+}
+
 bool is_unrecovered(const struct endpoint *endpoint)
 {
-    /* The CUDA driver looks for an optional segment in every run. */
-    bool is_a_probe = endpoint->kind == NW_ENDPOINT_SEGMENT && endpoint->error == ENOENT &&
-                      g_str_has_prefix(endpoint->library, "libcuda");
-    return endpoint->failed_ns > endpoint->succeeded_ns && is_unanswered(endpoint) && !is_a_probe &&
-           !exited_cleanly(endpoint->process) && !moved_on_from(endpoint, endpoint->failed_ns);
+    return endpoint->failed_ns > endpoint->succeeded_ns && is_unanswered(endpoint) &&
+           !is_a_probe(endpoint) && !exited_cleanly(endpoint->process) &&
+           !moved_on_from(endpoint, endpoint->failed_ns);
 }
 
 bool has_network_trouble(const struct process *process)

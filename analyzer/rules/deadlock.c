@@ -138,6 +138,18 @@ static const char *advice_on_messages(const struct finding *finding)
                       "Receive that first.";
 }
 
+/* PyTorch spells the keys of symmetric memory itself. */
+static const char *advice_on_key(const char *key)
+{
+    if (strstr(key, "SymmetricMemory/"))
+        return "Every rank of the group must make the same call of symmetric memory's "
+               "`rendezvous`. "
+               "Read the log of the rank that is not in it, for an error after which it went on "
+               "without.";
+    return "Check that both sides spell the key alike. Set it before the call in which its "
+           "setter waits, or wait for it afterwards.";
+}
+
 static const char *advice_for(const struct finding *finding, const struct pending_op *pending)
 {
     bool has_message_on_host = false;
@@ -146,8 +158,7 @@ static const char *advice_for(const struct finding *finding, const struct pendin
             (step->group->kind == GROUP_GLOO || step->group->kind == GROUP_MPI) &&
             nw_has_peer(nw_call_action(step->call.call));
     if (pending->group->kind == GROUP_STORE)
-        return "Check that both sides spell the key alike. Set it before the call in which its "
-               "setter waits, or wait for it afterwards.";
+        return advice_on_key(pending->direct->endpoint->name);
     if (pending->group->kind == GROUP_QUEUE)
         return "Make all ranks use the queue and their other calls in the same order.";
     if (pending->args.call == NW_ID_new_group)

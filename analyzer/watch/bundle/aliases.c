@@ -68,8 +68,9 @@ struct aliases *aliases_new(const GPtrArray *processes)
     struct aliases *aliases = g_new(struct aliases, 1);
     *aliases = (struct aliases){new_table(), new_table(), new_table(), new_table(),
                                 .secret = g_uuid_string_random()};
+    /* No path begins within `a//b`, which is how PyTorch joins the parts of a store's key. */
     aliases->things = g_regex_new(
-        "(?<![\\w.~-])(?<path>~?/[^\\s'\"`,;:()<>\\[\\]]+)"
+        "(?<![\\w.~-]|\\w/)(?<path>~?/[^\\s'\"`,;:()<>\\[\\]]+)"
         "|(?<![\\w:])(?<six>[[:xdigit:]]{0,4}(:[[:xdigit:]]{0,4}){2,7})(?![\\w:]|\\.\\d)"
         "|(?<word>[[:alnum:]][\\w.-]*)(?=(?<port><\\d+>)?)",
         G_REGEX_RAW, 0, NULL);

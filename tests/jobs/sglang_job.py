@@ -55,8 +55,17 @@ def run_batch_late(*arguments, **options):
     return run_batch(*arguments, **options)
 
 
-# SGLang spawns its schedulers, and so each of them runs this line too.
+def refuse_symmetric_memory(**_):
+    raise RuntimeError("the ranks share a GPU")
+
+
+# SGLang spawns its schedulers, and so each of them runs these lines too.
 Scheduler.run_batch = run_batch_late
+if NODE is not None:
+    from sglang.srt.distributed.device_communicators import triton_symm_mem_ag
+
+    # Left to try it, one rank may fall back to NCCL alone, and then the engine hangs.
+    triton_symm_mem_ag.create_state = refuse_symmetric_memory
 
 
 def serve():

@@ -30,7 +30,9 @@ def skip_an_older_nccl(job):
 
 
 def diagnostic_lines(job):
-    return sum((job.stdout(rank) + job.stderr(rank)).count("NCCL DIAG") for rank in job.everyone)
+    """Xids are left out: they come from the host's log, where other tests put some."""
+    lines = "".join(job.stdout(rank) + job.stderr(rank) for rank in job.everyone).splitlines()
+    return sum("NCCL DIAG" in line and "Xid" not in line for line in lines)
 
 
 def test_healthy_twin(steps, env):

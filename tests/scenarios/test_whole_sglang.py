@@ -40,10 +40,10 @@ def test_life_of_an_engine(launch, cluster):
         job.patience = 300
         return job
 
-    job = start("watched", shim=True)
-    first_answer = answer(job, "ask-1")
-    # Not sooner: of two engines that built their kernels at once, one hung, and it had no shim.
-    bare = start("bare", shim=False)
+    bare, job = start("bare", shim=False), start("watched", shim=True)
+    expected = answer(bare, "ask-1")
+    bare.kill()
+    assert answer(job, "ask-1") == expected
     job.await_report(lambda r: r.verdict == "healthy").assert_healthy()
 
     job.release("sleeps")
@@ -55,4 +55,3 @@ def test_life_of_an_engine(launch, cluster):
     (job.folder / "sleeps").unlink()
     job.await_condition(lambda: "ask-2" in job.stdout(0), "the late answer")
     job.await_report(lambda r: r.verdict == "healthy")
-    assert answer(bare, "ask-1") == first_answer

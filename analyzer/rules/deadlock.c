@@ -143,9 +143,8 @@ static const char *advice_on_key(const char *key)
 {
     if (strstr(key, "SymmetricMemory/"))
         return "Every rank of the group must make the same call of symmetric memory's "
-               "`rendezvous`. "
-               "Read the log of the rank that is not in it, for an error after which it went on "
-               "without.";
+               "`rendezvous`. Read the log of the rank that is not in it: it may have caught an "
+               "error there, and fallen back to NCCL alone.";
     return "Check that both sides spell the key alike. Set it before the call in which its "
            "setter waits, or wait for it afterwards.";
 }

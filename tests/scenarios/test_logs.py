@@ -170,7 +170,9 @@ def test_file_for_each_rank_from_a_real_torchrun(tmp_path, host):
     with open(tmp_path / "launcher.log", "w") as log:
         subprocess.run([*host.enter(), *command], stderr=log, timeout=200, check=False)
     report = Report(tmp_path / "logs", tmp_path / "launcher.log")
-    assert answer(report) == ["rank-exited proved 1"]
+    # Now and then, gloo's threads abort the rank as it exits. Its status then proves less.
+    was_aborted = "exitcode: -6" in (tmp_path / "launcher.log").read_text()
+    assert answer(report) == [f"rank-exited {'likely' if was_aborted else 'proved'} 1"]
     assert report.findings[0]["why"]["function"] == "collate"
 
 

@@ -11,8 +11,7 @@ bool is_under(const char *path, const char *folder);
 
 /* Each gives the rest of the path, from the slash before the folder, or NULL. */
 const char *find_python_library(const char *path); /* such as /lib/python3.12/os.py */
-const char *
-find_packages(const char *path); /* such as /site-packages/yaml/nodes.py, or PyTorch's anywhere */
+const char *find_packages(const char *path);       /* such as /site-packages/a.py, or PyTorch's */
 
 bool is_in_package(const char *path, const char *package);
 

@@ -112,9 +112,8 @@ struct failure {
     unsigned line;
     const char *ranks;          /* the other ranks that it names, as in "1, 3" */
     unsigned arrived, expected; /* at a rendezvous */
-    const char
-        *subgroup;  /* PyTorch's name for the group that timed out, unless it is the default */
-    int group_rank; /* of the process, in the group that failed */
+    const char *subgroup;  /* PyTorch's name for the group that timed out, unless the default */
+    int group_rank;        /* of the process, in the group that failed */
     bool in_communication; /* the exception came from a call that waits for other ranks */
     bool in_cupy_store;
     bool ends_the_log;    /* no error was reported: it is a step that was last seen going on */

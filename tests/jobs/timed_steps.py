@@ -137,8 +137,8 @@ def prepared(task):
 
 
 @functools.cache
-def switch_for(_task):
-    """Each task may bind further functions."""
+def switch():
+    """A job does one task, which has bound its functions by the time that this is made."""
     return make_switch("libtorch_cuda.so" if ON_GPU else "libtorch_cpu.so")
 
 
@@ -146,11 +146,11 @@ def answer(request):
     task = request.removeprefix("past-")
     measure = prepared(task)
     if task != request:
-        switch_for(task)(False)
+        switch()(False)
     result = measure()
     synchronize()
     if task != request:
-        switch_for(task)(True)
+        switch()(True)
     return result
 
 

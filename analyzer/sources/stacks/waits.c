@@ -60,8 +60,7 @@ static const struct native_wait {
 static const struct python_wait *find_python_wait(const char *file, const char *function)
 {
     struct nw_words word = words(" %s ", function);
-    bool is_torch =
-        is_in_package(file, "torch") || g_str_has_prefix(file, "torch/") || strstr(file, "/torch/");
+    bool is_torch = g_str_has_prefix(file, "torch/") || strstr(file, "/torch/");
     for (size_t i = 0; i < G_N_ELEMENTS(python_waits); i++) {
         const struct python_wait *row = &python_waits[i];
         bool is_the_file =
@@ -308,28 +307,31 @@ void weigh_stack_waits(const struct attempt *attempt)
     add_waits_for_no_build(attempt);
     bool one_is_elsewhere = false;
     bool one_passes = false;
-    bool one_stays[2] = {false}; /* outside MPI, and in it */
+    bool one_stays_in_mpi = false;
+    bool one_stays_outside_mpi = false;
     g_autoptr(GHashTable) functions = g_hash_table_new(NULL, NULL);
     EACH (struct process, process, attempt->views) {
         const struct endpoint *waiter = waiter_of(process);
         if (waiter && waiter->wait.function)
             g_hash_table_add(functions, (void *)waiter->wait.function);
         one_passes |= waiter && is_passing(waiter);
-        if (waiter && !is_passing(waiter))
-            one_stays[waiter->wait.seen_in == IN_MPI] = true;
+        bool stays = waiter && !is_passing(waiter);
+        one_stays_in_mpi |= stays && waiter->wait.seen_in == IN_MPI;
+        one_stays_outside_mpi |= stays && waiter->wait.seen_in != IN_MPI;
         one_is_elsewhere |= (process->is_rank || process->stated_rank >= 0) && !waiter &&
                             (knows(process, ASPECT_STACKS) || has_ended(process));
     }
-    one_is_elsewhere |=
-        one_stays[false] && one_stays[true]; /* as one that skipped NCCL's call is */
+    /* A rank that skipped NCCL's call may wait in MPI, and is then elsewhere too. */
+    one_is_elsewhere |= one_stays_in_mpi && one_stays_outside_mpi;
+    bool are_in_one_function = g_hash_table_size(functions) < 2;
     EACH (struct process, process, attempt->views) {
         struct endpoint *waiter = waiter_of(process);
         if (!waiter || is_passing(waiter))
             continue;
         struct wait *wait = &waiter->wait;
-        bool shows_nothing = !wait->waited_ns && g_hash_table_size(functions) < 2; /* in one look */
-        bool hides_progress = waiter->caller == NW_FROM_NCCL ||
-                              (wait->seen_in == IN_MPI && g_hash_table_size(functions) < 2);
+        bool shows_nothing = !wait->waited_ns && are_in_one_function; /* in one look */
+        bool hides_progress =
+            waiter->caller == NW_FROM_NCCL || (wait->seen_in == IN_MPI && are_in_one_function);
         bool may_be_work = shows_nothing || wait->seen_in == IN_UNKNOWN ||
                            (hides_progress && wait->waited_ns < LONGEST_STEP);
         wait->expired_ns = one_is_elsewhere || !(one_passes || may_be_work) ? wait->counted_ns : 0;
